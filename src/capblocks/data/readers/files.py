@@ -1,0 +1,89 @@
+"""Opening files, so that whatever goes wrong becomes an InputError that names the file."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from capblocks.errors import InputError
+
+# The header of protocols 2 to 5, or the first member of the zip file that torch.save writes.
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04.{26}[ -~]*data\.pkl", re.DOTALL)
+HEAD_BYTES = 512
+
+
+def pickle_error(where: Path | str) -> InputError:
+    return InputError(
+        f"{where}: this holds a pickle, which could run code and so is never loaded; "
+        "save its contents as JSON or as plain NumPy arrays"
+    )
+
+
+def refuse_pickle(head: bytes, where: Path | str) -> None:
+    if _PICKLE.match(head):
+        raise pickle_error(where)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report the faults that can strike any file, whatever its format."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file") from error
+    except UnicodeDecodeError as error:
+        raise _not_utf8(path, error) from error
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{path}: truncated or corrupt ({error})") from error
+    except OSError as error:
+        reason = "this is a folder, not a file" if path.is_dir() else error.strerror or error
+        raise InputError(f"{path}: can't be read: {reason}") from error
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """Open a file for streaming: unzipped if it is a .gz, and past any byte-order mark."""
+    zipped = path.suffix.lower() == ".gz"
+    # Rows of features are hundreds of kilobytes long, which the default buffer reads slowly.
+    with (
+        reading(path),
+        gzip.open(path) if zipped else io.BufferedReader(io.FileIO(path), 1 << 18) as file,
+    ):
+        head = file.peek(HEAD_BYTES)
+        refuse_pickle(head, path)
+        if head.startswith(codecs.BOM_UTF8):
+            file.read(len(codecs.BOM_UTF8))
+        yield file
+
+
+def read_text(path: Path) -> str:
+    """The whole of a text file that isn't empty, with every line ending turned into \\n."""
+    with open_bytes(path) as file, io.TextIOWrapper(file, encoding="utf-8-sig") as lines:
+        text = lines.read()
+    if not text or text.isspace():
+        raise InputError(f"{path}: the file is empty")
+    return text
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Stream the lines that aren't blank, undecoded, each after its place for messages."""
+    with open_bytes(path) as file:
+        for number, line in enumerate(file, start=1):
+            if not line.isspace():
+                yield f"{path}, line {number}", line
+
+
+def decode(text: bytes, where: str) -> str:
+    try:
+        return text.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _not_utf8(where, error) from error
+
+
+def _not_utf8(where: Path | str, error: UnicodeDecodeError) -> InputError:
+    context = error.object[max(0, error.start - 20) : error.end + 10]
+    return InputError(f"{where}: not UTF-8 text, near {context!r}; save the file as UTF-8")
