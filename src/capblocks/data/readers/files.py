@@ -47,17 +47,20 @@ def reading(path: Path) -> Iterator[None]:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     """Open a file for streaming: unzipped if it is a .gz, and past any byte-order mark."""
-    zipped = path.suffix.lower() == ".gz"
-    # Rows of features are hundreds of kilobytes long, which the default buffer reads slowly.
-    with (
-        reading(path),
-        gzip.open(path) if zipped else io.BufferedReader(io.FileIO(path), 1 << 18) as file,
-    ):
+    with reading(path), _open(path) as file:
         head = file.peek(HEAD_BYTES)
         refuse_pickle(head, path)
         if head.startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
         yield file
+
+
+def read_head(path: Path) -> bytes:
+    """Enough of a file's start to recognise its format."""
+    with reading(path), path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    refuse_pickle(head, path)
+    return head
 
 
 def read_text(path: Path) -> str:
@@ -82,6 +85,13 @@ def decode(text: bytes, where: str) -> str:
         return text.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise _not_utf8(where, error) from error
+
+
+def _open(path: Path) -> io.BufferedReader | gzip.GzipFile:
+    if path.suffix.lower() == ".gz":
+        return gzip.open(path)
+    # Rows of features are hundreds of kilobytes long, which the default buffer reads slowly.
+    return path.open("rb", buffering=1 << 18)  # type: ignore[return-value]
 
 
 def _not_utf8(where: Path | str, error: UnicodeDecodeError) -> InputError:

@@ -10,7 +10,7 @@ from capblocks.data.readers.files import open_bytes, read_text
 from capblocks.errors import InputError
 
 _NOT_SPACE = re.compile(r"\S")
-_KIND_NAMES = {dict: "an object", list: "a list", str: "text"}
+_KIND_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 def parse_documents(

@@ -54,6 +54,9 @@ class SeenImages:
     def __init__(self) -> None:
         self._spellings: dict[str, int | str] = {}
 
+    def __len__(self) -> int:
+        return len(self._spellings)
+
     def add(self, id_or_name: int | str, where: str) -> str:
         """Return the image's key."""
         key = image_key(id_or_name)

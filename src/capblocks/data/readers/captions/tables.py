@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from capblocks.data.readers.captions.rows import EXPECTED_COLUMNS, Columns, Row, find_columns
 from capblocks.errors import InputError
@@ -72,12 +71,13 @@ def _csv_rows(
     where = f"{path}, line {start + 1}"
     try:
         for written in reader:
-            cells: list[Any] = [cell.strip() for cell in written]
+            cells = [cell.strip() for cell in written]
             if any(cells):
-                cells = _fit(cells, width, separator, where)
-                for position in columns.texts:
-                    cells[position] = _caption_or_list(cells[position])
-                yield columns.row(cells, where)
+                values = [
+                    _caption_or_list(cell) if position in columns.texts else cell
+                    for position, cell in enumerate(_fit(cells, width, separator, where))
+                ]
+                yield columns.row(values, where)
             where = f"{path}, line {start + reader.line_num + 1}"
     except csv.Error as error:
         raise InputError(
