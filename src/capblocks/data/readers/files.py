@@ -75,8 +75,10 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> Iterator[tuple[str, bytes]]:
     """Stream the lines that aren't blank, undecoded, each after its place for messages."""
     with open_bytes(path) as file:
-        for number, line in enumerate(file, start=1):
-            if not line.isspace():
+        # A binary file ends its lines at \n alone, and would join those that end in \r.
+        lines = (line for run in file for line in (run.splitlines() if b"\r" in run else [run]))
+        for number, line in enumerate(lines, start=1):
+            if line and not line.isspace():
                 yield f"{path}, line {number}", line
 
 

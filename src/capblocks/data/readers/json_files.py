@@ -42,6 +42,8 @@ def stream_json(path: Path) -> Iterator[tuple[str | None, Any]]:
     with open_bytes(path) as file:
         while (opening := file.peek(1)[:1]).isspace():
             file.read(1)
+        if not opening:
+            raise InputError(f"{path}: the file is empty or truncated")
         if opening not in (b"{", b"["):
             raise InputError(f"{path}: expected a JSON object or list, saved as UTF-8")
         count = 0

@@ -17,7 +17,7 @@ _SEPARATORS = ",\t;|"
 _LINES_SEARCHED_FOR_HEADER = 30
 
 _TOKEN_LINE = re.compile(
-    r'(?P<quote>"?)(?P<image>[^\t"#]+\.[^\s"#]+|\w+)#\d+(?P=quote)'
+    r'(?P<quote>"?)(?P<image>[^\t"#]+\.\w++|\w+)#\d+(?P=quote)'
     r"(?P<separator> *[\t,;|]| |$)(?P<caption>.*)"
 )
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
@@ -50,12 +50,19 @@ def _token_rows(lines: list[str], path: Path) -> Iterator[Row]:
         parts = _TOKEN_LINE.fullmatch(line.strip())
         if parts is None:
             raise InputError(f"{where}: expected 'name.jpg#0<tab>caption', found {line[:60]!r}")
-        caption = parts["caption"].strip()
-        # The format has no quoting, so quotes are a spreadsheet's only where it would add them.
-        quoted = _QUOTED.fullmatch(caption)
-        if quoted and (parts["quote"] or '""' in caption or parts["separator"] in (",", ";", "|")):
-            caption = quoted[1].replace('""', '"')
-        yield Row(where, parts["image"], [caption])
+        yield Row(where, parts["image"], [_token_caption(parts, where)])
+
+
+def _token_caption(parts: re.Match[str], where: str) -> str:
+    caption = parts["caption"].strip()
+    separator = parts["separator"].strip(" ") or "\t"
+    # The format has no quoting, so quotes are a spreadsheet's only where it would add them.
+    quoted = _QUOTED.fullmatch(caption)
+    if quoted and (parts["quote"] or '""' in caption or separator in caption):
+        return quoted[1].replace('""', '"')
+    if "\t" in caption:
+        raise InputError(f"{where}: a tab inside the caption; remove it, or any third column")
+    return caption
 
 
 def _csv_rows(

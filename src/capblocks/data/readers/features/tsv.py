@@ -11,9 +11,12 @@ import numpy as np
 
 from capblocks.data.readers.features.regions import Entry, Regions, checked_regions
 from capblocks.data.readers.files import decode, read_lines
+from capblocks.data.readers.keys import checked_id
 from capblocks.errors import InputError
 
 _FIELDS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
+# LXMERT puts four columns of labels and confidences before the last three.
+_FIELDS_WITH_LABELS = 10
 _SEPARATORS = (b"\t", b",", b";", b"|", b" ")  # None of them occurs in base64.
 _PRINTED_BYTES = re.compile(rb"b'(.*)'")
 _FLOAT32 = np.dtype("<f4")
@@ -26,16 +29,15 @@ def tsv_entries(path: Path) -> Iterator[Entry]:
         fields = line.rstrip(b"\r\n " + separator).split(separator)
         if fields == [b""]:
             continue
-        if len(fields) < len(_FIELDS):
+        if len(fields) not in (len(_FIELDS), _FIELDS_WITH_LABELS):
             raise InputError(
-                f"{where}: truncated, or not a bottom-up TSV: found {len(fields)} of "
-                f"the {len(_FIELDS)} fields {', '.join(_FIELDS)}"
+                f"{where}: truncated, or not a bottom-up TSV: expected the fields "
+                f"{', '.join(_FIELDS)}; found {len(fields)}"
             )
-        # Some extractors put labels and confidences before the last three.
         image, count, boxes, features = map(_unwrapped, (fields[0], *fields[-3:]))
         if features.lower() == b"features":
             continue
-        name = decode(image, where)
+        name = str(checked_id(decode(image, where), where))
         where = f"{where} (image {name:.60})"
         if not re.fullmatch(rb"[1-9][0-9]{0,8}", count):
             raise InputError(f"{where}: num_boxes should be a positive integer, not {count[:20]!r}")
