@@ -1,0 +1,1 @@
+"""The building blocks, one module a file. Import them from :mod:`capblocks`."""

@@ -1,0 +1,1 @@
+"""Every way of running a captioner. Import them from :mod:`capblocks`."""

@@ -1,0 +1,1 @@
+"""Caption metrics, equal to the COCO evaluation's."""

@@ -1,0 +1,6 @@
+"""From captions to words, and from words to ids."""
+
+from capblocks.text.tokenizer import tokenize
+from capblocks.text.vocabulary import Vocabulary
+
+__all__ = ["Vocabulary", "tokenize"]

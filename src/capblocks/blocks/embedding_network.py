@@ -1,0 +1,95 @@
+"""A common space for images and captions."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capblocks.blocks.layers import Device, Dropout, Embedding, Factory, Linear, LSTMCell
+from capblocks.ops.masked import checked_features, masked_mean, wide_dtype, zero_padding
+from capblocks.ops.scan import scan
+from capblocks.ops.shapes import check_shape
+from capblocks.tokens import EOS, PAD, caption_mask
+
+
+class VisualSemanticEmbedding(nn.Module):
+    r"""Embeds images and captions as unit vectors, whose dot product says how well they match.
+
+    .. math::
+        i_e \propto W_I\, \mathrm{mean}_k(V_k) + b_I, \quad
+        \omega_e \propto W_\omega\, \mathrm{LSTM}(E w_1, \dots, E w_T) + b_\omega
+
+    The LSTM reads through a caption's first EOS. Train the network with
+    :class:`~capblocks.HingeVSELoss`, then use it in an :class:`~capblocks.EmbeddingReward`.
+
+    Args:
+        vocab_size: Number of token ids.
+        feature_dim: Width of the region features.
+        dim: Width of the LSTM and of the common space.
+        word_dim: Width of the word vectors.
+        dropout: On the pooled features and the word vectors.
+        eos: The id that ends a caption.
+        pad: The id that fills a missing caption.
+
+    Shapes:
+        features ``[B, N, feature_dim]``, tokens ``[B, G, T]``, mask ``[B, N]``
+        -> images ``[B, dim]``, captions ``[B, G, dim]``, zero where there is nothing real
+
+    Example:
+        >>> network = VisualSemanticEmbedding(100, feature_dim=128, dim=32)
+        >>> images, captions = network(torch.randn(2, 36, 128), torch.randint(100, (2, 5, 12)))
+        >>> torch.einsum("bd,bgd->bg", images, captions).shape
+        torch.Size([2, 5])
+    """
+
+    def __init__(
+        self,
+        vocab_size: int,
+        feature_dim: int,
+        dim: int = 512,
+        *,
+        word_dim: int = 300,
+        dropout: float = 0.0,
+        eos: int = EOS,
+        pad: int = PAD,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        factory = Factory(device=device, dtype=dtype)
+        self.eos, self.pad = eos, pad
+        self.image_projection = Linear(feature_dim, dim, **factory)
+        self.embedding = Embedding(vocab_size, word_dim, **factory)
+        self.lstm = LSTMCell(word_dim, dim, **factory)
+        self.caption_projection = Linear(dim, dim, **factory)
+        self.dropout = Dropout(dropout)
+
+    def embed_images(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        features = checked_features(features, mask, self.image_projection.in_features)
+        vectors = self.image_projection(self.dropout(masked_mean(features, mask)))
+        return _unit(vectors, None if mask is None else mask.any(-1))
+
+    def embed_captions(self, tokens: Tensor) -> Tensor:
+        check_shape("tokens", tokens, "B", "G", "T")
+        real = caption_mask(tokens, eos=self.eos, pad=self.pad)
+        zeros = self.lstm.weight_hh.new_zeros(*tokens.shape[:2], self.lstm.hidden_size)
+        outputs = scan(self._step, tokens.where(real, 0), (zeros, zeros), None, real)
+        last = (real.sum(-1) - 1).clamp_min(0)
+        final = outputs.take_along_dim(last[..., None, None], 2).squeeze(2)
+        return _unit(self.caption_projection(final), real.any(-1))
+
+    def _step(
+        self, tokens: Tensor, state: tuple[Tensor, Tensor], _: None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        state = self.lstm(self.dropout(self.embedding(tokens)), state)
+        return state[0], state
+
+    def forward(
+        self, features: Tensor, tokens: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return self.embed_images(features, mask), self.embed_captions(tokens)
+
+
+def _unit(vectors: Tensor, real: Tensor | None) -> Tensor:
+    # In float16, normalize's guard against zero is itself zero.
+    unit = F.normalize(vectors.to(wide_dtype(vectors)), dim=-1)
+    return zero_padding(unit, real).to(vectors.dtype)

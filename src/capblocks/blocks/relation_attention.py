@@ -1,0 +1,96 @@
+"""Attention over pairs of regions."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from capblocks.blocks.attention import Attended, Attention
+from capblocks.blocks.layers import Device, Dropout, Factory, Linear
+from capblocks.ops.attention import split_heads
+from capblocks.ops.masked import checked_features, masked_softmax
+from capblocks.ops.pair_scores import Backend, pair_scores
+from capblocks.ops.shapes import check_heads, check_shape
+
+
+class RelationMemory(NamedTuple):
+    pairs: Tensor  # [B, K, K, rank]
+    subjects: Tensor  # [B, K, rank]
+    objects: Tensor  # [B, H, K, rank / H]
+    mask: Tensor | None  # [B, K]
+
+
+class BilinearRelationAttention(Attention[RelationMemory]):
+    r"""For each region, a feature of its relations to the others, as the sentence so far needs it.
+
+    With :math:`\sigma` = ReLU, region features :math:`V_i` and the query :math:`h`:
+
+    .. math::
+        p_{ij} &= W'_P\big(\sigma(W'_U V_i) \odot \sigma(W'_V V_j)\big) \\
+        \alpha_{ij} &= \mathrm{softmax}_j\big(W_A \tanh(p_{ij} + W'_h h)\big) \\
+        C_i &= W_P \sum_j \alpha_{ij}\big(\sigma(W_U V_i) \odot \sigma(W_V V_j)\big)
+
+    Pairs include :math:`i = j`. :math:`W_A` has a row for each head, and a head's weights apply to
+    its own slice of the channels; one head gives the equations as written.
+
+    Args:
+        feature_dim: Width of the region features.
+        query_dim: Width of the query.
+        rank: Width of the bilinear pooling and of the output.
+        heads: Must divide ``rank``.
+        dropout: On the pooled sum, before :math:`W_P`.
+        backend: How :func:`~capblocks.ops.pair_scores` runs.
+
+    Shapes:
+        query ``[B, G, query_dim]``, features ``[B, K, feature_dim]``, mask ``[B, K]``
+        -> ``[B, G, K, rank]``, zero at the padding, and on request the weights
+        ``[B, G, heads, K, K]``
+
+    Example:
+        >>> attention = BilinearRelationAttention(128, 64, rank=32, heads=2)
+        >>> attention(torch.randn(2, 5, 64), torch.randn(2, 36, 128)).shape
+        torch.Size([2, 5, 36, 32])
+    """
+
+    def __init__(
+        self,
+        feature_dim: int,
+        query_dim: int,
+        rank: int,
+        heads: int = 1,
+        *,
+        dropout: float = 0.0,
+        backend: Backend = "auto",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        check_heads("rank", rank, heads)
+        factory = Factory(device=device, dtype=dtype)
+        self.heads, self.backend = heads, backend
+        self.regions = Linear(feature_dim, 4 * rank, bias=False, **factory)  # W'U, W'V, WU, WV
+        self.pair = Linear(rank, rank, bias=False, **factory)  # W'P
+        self.query = Linear(query_dim, rank, bias=False, **factory)  # W'h
+        self.score = Linear(rank, heads, bias=False, **factory)  # WA
+        self.output = Linear(rank, rank, bias=False, **factory)  # WP
+        self.dropout = Dropout(dropout)
+
+    def prepare(self, features: Tensor, mask: Tensor | None = None) -> RelationMemory:
+        features = checked_features(features, mask, self.regions.in_features)
+        left, right, subjects, objects = self.regions(features).relu().chunk(4, -1)
+        pairs = self.pair(left[:, :, None] * right[:, None])
+        objects = split_heads(objects, self.heads)
+        return RelationMemory(pairs, subjects.contiguous(), objects.contiguous(), mask)
+
+    def attend(
+        self, query: Tensor, memory: RelationMemory, *, return_weights: bool = False
+    ) -> Attended:
+        pairs, subjects, objects, mask = memory
+        check_shape("query", query, pairs.shape[0], "G", self.query.in_features)
+        scores = pair_scores(pairs, self.query(query), self.score.weight, backend=self.backend)
+        real = None if mask is None else (mask[:, :, None] & mask[:, None])[:, None, None]
+        weights = masked_softmax(scores, real).to(objects.dtype)
+        # The subject is a common factor of its row's pairs, so it comes out of the sum.
+        related = (weights.flatten(2, 3) @ objects).unflatten(2, weights.shape[2:4])
+        pooled = related.permute(0, 2, 3, 1, 4).flatten(3) * subjects[:, None]
+        return Attended(self.output(self.dropout(pooled)), weights.transpose(1, 2))

@@ -1,0 +1,118 @@
+"""Beam search over a whole batch at once."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capblocks.decoding.constraints import LAST_RESORT, Constraints
+from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
+from capblocks.ops.choose import top_k
+from capblocks.ops.eager import is_eager_cpu
+from capblocks.ops.log_probs import apply_head
+from capblocks.ops.masked import wide_dtype
+from capblocks.ops.recurrence import recurrence
+from capblocks.ops.trees import map_tensors, select
+
+
+@torch.no_grad()
+def beam_search(
+    model: Captioner,
+    inputs: Any,
+    beams: int = 5,
+    *,
+    n_best: int = 1,
+    length_penalty: float = 0.0,
+    **constraints: Any,
+) -> Decoded:
+    r"""Each image's ``n_best`` captions, best first, ranked by :math:`\log p\,/\,l^\alpha`.
+
+    :math:`l` counts a caption's tokens with its EOS. A hypothesis may end when its EOS is among
+    the step's ``beams`` best continuations, and the search goes on with a full beam until no
+    hypothesis can overtake the results. Those that reach ``max_length`` compete as they are.
+    If fewer than ``n_best`` captions exist, the rest are empty and score −∞.
+
+    Put the model in eval mode first. The other options are those of :class:`Constraints`.
+
+    Args:
+        beams: How many hypotheses to keep for each image.
+        n_best: How many captions to return, at most ``beams``.
+        length_penalty: :math:`\alpha`. Larger values favour longer captions.
+
+    Example:
+        >>> from capblocks.models import AoANet
+        >>> model = AoANet.from_preset("tiny", vocab_size=100, feature_dim=32).eval()
+        >>> beam_search(model, torch.randn(2, 36, 32), beams=5, n_best=3).tokens.shape
+        torch.Size([2, 3, 20])
+    """
+    rules = Constraints(**constraints)
+    if not 1 <= n_best <= beams:
+        raise ValueError(f"n_best must be from 1 to beams, got {n_best} with beams={beams}")
+    memory = model.encode(inputs)
+    state, anchor = model.start(memory, beams), leading_tensor(memory)
+    images = torch.arange(anchor.shape[0], device=anchor.device)[:, None]
+    live = _Hypotheses.none(images, beams, rules, wide_dtype(model.head.weight))
+    live.scores[:, 0] = 0  # the other beams would only repeat the first
+    done = _Hypotheses.none(images, n_best, rules, live.scores.dtype)
+    words = torch.full_like(live.tokens[..., 0], rules.bos)
+    with recurrence():
+        for t in range(rules.max_length):
+            hidden, state = model.step(words, state, memory)
+            log_probs = apply_head(model.head, hidden).log_softmax(-1, dtype=live.scores.dtype)
+            rules.apply_(log_probs, live.tokens[..., :t])
+
+            ended = live.extended(t, rules.eos, log_probs[..., rules.eos])
+            log_probs[..., rules.eos] = -torch.inf
+            log_probs, words = top_k(log_probs, min(beams, log_probs.shape[-1]))
+            best = (live.scores[..., None] + log_probs).flatten(1).topk(beams).indices
+            parents, ranks = best // words.shape[-1], best % words.shape[-1]
+            words, log_probs = select((words, log_probs), images, parents, ranks)
+            live, state = select((live, state), images, parents)
+            live = live.extended(t, words, log_probs)
+
+            cutoff = torch.cat([live.scores, ended.scores], 1).topk(beams).values[:, -1:]
+            ended.scores.masked_fill_(ended.scores < cutoff, -torch.inf)
+            done = done.merged(ended.penalised(t + 1, length_penalty), images)
+            # Log-probabilities only fall, so the kindest length bounds what a hypothesis can score.
+            kindest = max((t + 1) ** length_penalty, rules.max_length**length_penalty)
+            if is_eager_cpu(words) and (live.scores[:, 0] / kindest <= done.scores[:, -1]).all():
+                break
+        else:
+            done = done.merged(live.penalised(rules.max_length, length_penalty), images)
+    # A caption that had to break the rules may stand in for the best one, but not pad the list.
+    runners_up = done.scores[:, 1:]
+    runners_up.masked_fill_(runners_up < -((-LAST_RESORT) ** 0.5), -torch.inf)
+    mask = done.mask & (done.scores > -torch.inf)[..., None]
+    tokens, log_probs = done.tokens.where(mask, rules.pad), done.log_probs.where(mask, 0)
+    return Decoded(tokens, log_probs, mask, done.scores)
+
+
+class _Hypotheses(NamedTuple):
+    tokens: Tensor  # [B, G, max_length]
+    log_probs: Tensor
+    mask: Tensor
+    scores: Tensor  # [B, G]
+
+    @staticmethod
+    def none(images: Tensor, groups: int, rules: Constraints, dtype: torch.dtype) -> "_Hypotheses":
+        tokens = images.new_full((len(images), groups, rules.max_length), rules.pad)
+        log_probs = torch.zeros_like(tokens, dtype=dtype)
+        return _Hypotheses(tokens, log_probs, log_probs.bool(), log_probs[..., 0] - torch.inf)
+
+    def extended(self, t: int, words: Tensor | int, log_probs: Tensor) -> "_Hypotheses":
+        longer = map_tensors(Tensor.clone, self)
+        longer.tokens[..., t], longer.log_probs[..., t], longer.mask[..., t] = (
+            words,
+            log_probs,
+            True,
+        )
+        longer.scores.add_(log_probs)
+        return longer
+
+    def penalised(self, length: int, length_penalty: float) -> "_Hypotheses":
+        return self._replace(scores=self.scores / length**length_penalty)
+
+    def merged(self, other: "_Hypotheses", images: Tensor) -> "_Hypotheses":
+        """The best of both, as many as this holds."""
+        both = map_tensors(lambda *parts: torch.cat(parts, 1), self, other)
+        return select(both, images, both.scores.topk(self.scores.shape[1]).indices)

@@ -1,0 +1,127 @@
+"""Greedy decoding and sampling: one loop, and two ways of choosing a word."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capblocks.decoding.constraints import Constraints
+from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
+from capblocks.ops import choose
+from capblocks.ops.eager import is_eager_cpu
+from capblocks.ops.log_probs import apply_head, target_log_probs
+from capblocks.ops.masked import wide_dtype
+from capblocks.ops.recurrence import recurrence
+
+# From logits [B, G, V] and the tokens so far to the next tokens and their log-probabilities.
+Chooser = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@torch.no_grad()
+def greedy(model: Captioner, inputs: Any, **constraints: Any) -> Decoded:
+    """One caption an image (G = 1), taking the likeliest allowed word at each step.
+
+    Put the model in eval mode first. The options are those of :class:`Constraints`.
+
+    Example:
+        >>> from capblocks.models import AoANet
+        >>> model = AoANet.from_preset("tiny", vocab_size=100, feature_dim=32).eval()
+        >>> greedy(model, torch.randn(2, 36, 32), max_length=12).tokens.shape
+        torch.Size([2, 1, 12])
+    """
+    rules = Constraints(**constraints)
+
+    def likeliest(logits: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = logits.log_softmax(-1, dtype=wide_dtype(logits))
+        best, words = choose.top_k(rules.apply_(log_probs, history), 1)
+        return words.squeeze(-1), best.squeeze(-1)
+
+    return _generate(model, inputs, 1, rules, likeliest)
+
+
+def sample(
+    model: Captioner,
+    inputs: Any,
+    samples: int = 1,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    generator: torch.Generator | None = None,
+    **constraints: Any,
+) -> Decoded:
+    """Draw ``samples`` captions an image, with gradients if they are enabled.
+
+    The log-probabilities are those of the distribution drawn from: after the temperature, the
+    :class:`Constraints`, ``top_k`` and ``top_p``, in that order. So they can go straight into
+    :class:`SCSTLoss`.
+
+    Args:
+        temperature: Divides the logits.
+        top_k: Keep the k likeliest words.
+        top_p: Keep the fewest likeliest words whose probabilities reach p.
+        generator: The source of the draws, on the model's device.
+
+    Example:
+        >>> from capblocks.models import AoANet
+        >>> model = AoANet.from_preset("tiny", vocab_size=100, feature_dim=32)
+        >>> drawn = sample(model, torch.randn(2, 36, 32), samples=5, top_p=0.9)
+        >>> drawn.tokens.shape, drawn.log_probs.requires_grad
+        (torch.Size([2, 5, 20]), True)
+    """
+    rules = Constraints(**constraints)
+    if samples < 1 or (top_k is not None and top_k < 1):
+        raise ValueError(f"samples and top_k must be at least 1, got {samples} and {top_k}")
+    if not temperature > 0:
+        raise ValueError(f"temperature must be positive, got {temperature}; for none, use greedy")
+    if top_p is not None and not 0 < top_p <= 1:
+        raise ValueError(f"top_p must be above 0 and at most 1, got {top_p}")
+
+    def drawn(logits: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
+        logits = logits.to(wide_dtype(logits), copy=True)
+        if temperature != 1:
+            logits /= temperature
+        # Autograd needn't see the struck words: with no probability, they get no gradient.
+        _truncate_(rules.apply_(logits.detach(), history), top_k, top_p)
+        words = choose.draw(logits.detach().softmax(-1), generator)
+        return words, target_log_probs(logits, words)
+
+    return _generate(model, inputs, samples, rules, drawn)
+
+
+def _truncate_(logits: Tensor, top_k: int | None, top_p: float | None) -> None:
+    if top_k is None and top_p in (None, 1):
+        return
+    kept, words = choose.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))
+    if top_p not in (None, 1):
+        probs = kept.softmax(-1)
+        kept = kept.masked_fill(probs.cumsum(-1) - probs >= top_p, -torch.inf)
+    logits.fill_(-torch.inf).scatter_(-1, words, kept)
+
+
+def _generate(
+    model: Captioner, inputs: Any, groups: int, rules: Constraints, chooser: Chooser
+) -> Decoded:
+    memory = model.encode(inputs)
+    state, anchor = model.start(memory, groups), leading_tensor(memory)
+    words = torch.full((anchor.shape[0], groups), rules.bos, device=anchor.device)
+    history = words.new_empty(*words.shape, 0)
+    unfinished = torch.ones_like(words, dtype=torch.bool)
+    log_probs, masks = [], []
+    with recurrence():
+        for _ in range(rules.max_length):
+            hidden, state = model.step(words, state, memory)
+            words, log_prob = chooser(apply_head(model.head, hidden), history)
+            words = words.where(unfinished, rules.pad)
+            history = torch.cat([history, words[..., None]], -1)
+            log_probs.append(log_prob.where(unfinished, 0))
+            masks.append(unfinished)
+            unfinished = unfinished & (words != rules.eos)
+            if is_eager_cpu(unfinished) and not unfinished.any():
+                break
+    rest = (0, rules.max_length - len(masks))
+    stacked = F.pad(torch.stack(log_probs, -1), rest)
+    mask = F.pad(torch.stack(masks, -1), rest)
+    return Decoded(F.pad(history, rest, value=rules.pad), stacked, mask, stacked.sum(-1))

@@ -1,0 +1,93 @@
+"""Running a captioner along known captions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capblocks.decoding.constraints import Constraints
+from capblocks.decoding.protocol import Captioner, leading_tensor
+from capblocks.ops.choose import draw
+from capblocks.ops.log_probs import apply_head
+from capblocks.ops.masked import wide_dtype, zero_padding
+from capblocks.ops.scan import Step, scan
+from capblocks.ops.shapes import check_shape
+from capblocks.tokens import BOS, EOS, PAD, caption_mask
+
+
+def teacher_force(
+    model: Captioner,
+    inputs: Any,
+    captions: Tensor,
+    *,
+    scheduled_sampling: float = 0.0,
+    trace: Callable[[Any], Any] | None = None,
+    bos: int = BOS,
+    eos: int = EOS,
+    pad: int = PAD,
+) -> Any:
+    """The hidden vector that predicts each token of ``captions``, given the tokens before it.
+
+    Args:
+        captions: ``[B, G, T]``: words, EOS, then PAD, with no BOS. An image with fewer than G
+            captions has rows of PAD.
+        scheduled_sampling: The chance of feeding the model a word drawn from its own last
+            prediction in place of the true one.
+        trace: Picks tensors from the state after each step, such as attention weights.
+
+    Returns:
+        ``[B, G, T, D]``, zero past each caption's end, ready for ``model.head``. With ``trace``,
+        a pair of that and what it picked, stacked as ``[B, G, T, ...]``.
+
+    Example:
+        >>> from capblocks import MaskedCrossEntropy
+        >>> from capblocks.models import AoANet
+        >>> model = AoANet.from_preset("tiny", vocab_size=100, feature_dim=32)
+        >>> captions = torch.tensor([[[5, 6, 7, EOS], [8, EOS, PAD, PAD]]])
+        >>> hidden = teacher_force(model, torch.randn(1, 36, 32), captions)
+        >>> MaskedCrossEntropy()(hidden, captions, head=model.head).backward()
+    """
+    if not 0 <= scheduled_sampling <= 1:
+        raise ValueError(f"scheduled_sampling must be between 0 and 1, got {scheduled_sampling}")
+    memory = model.encode(inputs)
+    check_shape("captions", captions, leading_tensor(memory).shape[0], "G", "T")
+    mask = caption_mask(captions, eos=eos, pad=pad)
+    previous = F.pad(captions[..., :-1], (1, 0), value=bos).where(mask, pad)
+    if hasattr(model, "unroll") and not scheduled_sampling and trace is None:
+        return zero_padding(model.unroll(previous, memory), mask)
+
+    step: Step = model.step
+    state = model.start(memory, captions.shape[1])
+    if trace is not None:
+        step = _traced(step, trace)
+    if scheduled_sampling:
+        rules = Constraints(banned=[eos], bos=bos, eos=eos, pad=pad, unk=None)
+        step, state = _self_fed(step, model, scheduled_sampling, rules), (state, None)
+    return scan(step, previous, state, memory, mask)
+
+
+def _traced(step: Step, trace: Callable[[Any], Any]) -> Step:
+    def traced(tokens: Tensor, state: Any, memory: Any) -> tuple[Any, Any]:
+        hidden, state = step(tokens, state, memory)
+        return (hidden, trace(state)), state
+
+    return traced
+
+
+def _self_fed(step: Step, model: Captioner, chance: float, rules: Constraints) -> Step:
+    """Carries the last hidden vector in the state, to draw the next input from."""
+
+    def self_fed(tokens: Tensor, carried: Any, memory: Any) -> tuple[Any, Any]:
+        state, hidden = carried
+        if hidden is not None:
+            with torch.no_grad():
+                logits = apply_head(model.head, hidden)
+                logits = rules.apply_(logits.to(wide_dtype(logits)), tokens[..., None][..., :0])
+                replaced = torch.rand(tokens.shape, device=tokens.device) < chance
+                tokens = draw(logits.softmax(-1)).where(replaced, tokens)
+        output, state = step(tokens, state, memory)
+        return output, (state, (output if isinstance(output, Tensor) else output[0]).detach())
+
+    return self_fed

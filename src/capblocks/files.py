@@ -1,0 +1,54 @@
+"""Reading and writing the library's own files, so that a crash never leaves half of one."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from capblocks.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of ``path`` only if the block succeeds."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, *, indent: int | None = 2) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"can't read {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The JSON file that describes a saved ``kind`` of thing, in a format this release knows."""
+    if not path.is_file():
+        raise InputError(f"{path.parent} is not a capblocks {kind}: it has no {path.name}")
+    content = read_json(path)
+    if not isinstance(content, dict) or content.get("format") != f"capblocks-{kind}":
+        raise InputError(f"{path} does not describe a capblocks {kind}")
+    if content.get("format_version") != version:
+        raise InputError(
+            f"{path} has format version {content.get('format_version')} and this release reads "
+            f"{version}; upgrade capblocks"
+        )
+    return content
+
+
+def versioned(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": f"capblocks-{kind}", "format_version": version, **content}

@@ -1,0 +1,55 @@
+"""The ranking loss of the embedding network."""
+
+import torch
+from torch import Tensor, nn
+
+from capblocks.losses.reduction import Reduction, check_reduction, reduce
+from capblocks.ops.masked import wide_dtype
+from capblocks.ops.shapes import check_shape
+
+
+class HingeVSELoss(nn.Module):
+    r"""Asks each matching image and caption to outscore every mismatch by a margin, both ways.
+
+    .. math::
+        J = \sum_I \sum_{\omega^-} \max(0,\ \beta - I \cdot \omega + I \cdot \omega^-)
+          + \sum_\omega \sum_{I^-} \max(0,\ \beta - \omega \cdot I + \omega \cdot I^-)
+
+    Row b of ``images`` matches row b of ``captions``. The vectors are used as given, so pass unit
+    vectors for cosine similarity. Rows with the same image id are never each other's negatives.
+
+    Args:
+        margin: :math:`\beta`.
+        reduction: ``"mean"`` is per matching pair.
+        hardest: Count only each pair's worst negative in each direction.
+
+    Shapes:
+        images ``[B, D]``, captions ``[B, D]``, image_ids ``[B]`` -> a scalar, or ``[B]``
+
+    Example:
+        >>> vectors = torch.tensor([[1.0, 0.0], [1.0, 0.0]])
+        >>> HingeVSELoss()(vectors, vectors), HingeVSELoss()(vectors, vectors, torch.tensor([7, 7]))
+        (tensor(0.8000), tensor(0.))
+    """
+
+    def __init__(
+        self, margin: float = 0.2, reduction: Reduction = "sum", *, hardest: bool = False
+    ) -> None:
+        super().__init__()
+        self.margin, self.reduction, self.hardest = margin, check_reduction(reduction), hardest
+
+    def forward(self, images: Tensor, captions: Tensor, image_ids: Tensor | None = None) -> Tensor:
+        check_shape("images", images, "B", "D")
+        check_shape("captions", captions, *images.shape)
+        if image_ids is None:
+            image_ids = torch.arange(images.shape[0], device=images.device)
+        check_shape("image_ids", image_ids, images.shape[0])
+        scores = images @ captions.T
+        scores = scores.to(wide_dtype(scores))
+        slack = self.margin - scores.diagonal()
+        negatives = scores.masked_fill(image_ids[:, None] == image_ids, -torch.inf)
+        if self.hardest:
+            losses = (slack + negatives.amax(1)).relu() + (slack + negatives.amax(0)).relu()
+        else:
+            losses = (slack[:, None] + negatives).relu().sum(1) + (slack + negatives).relu().sum(0)
+        return reduce(losses, torch.ones_like(losses, dtype=torch.bool), self.reduction)

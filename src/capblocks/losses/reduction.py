@@ -1,0 +1,22 @@
+"""The ``reduction`` option of the losses."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def check_reduction(reduction: str) -> Reduction:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    return reduction  # type: ignore[return-value]
+
+
+def reduce(losses: Tensor, mask: Tensor, reduction: Reduction) -> Tensor:
+    """Reduce over the real entries. The mean of none is zero."""
+    losses = torch.where(mask, losses, 0)
+    if reduction == "none":
+        return losses
+    return losses.sum() / mask.sum().clamp_min(1) if reduction == "mean" else losses.sum()

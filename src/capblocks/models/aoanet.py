@@ -1,0 +1,81 @@
+"""AoANet (Huang et al., 2019)."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
+from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.models.base import CaptionModel, Inputs
+from capblocks.models.region_encoder import RegionEncoder
+
+
+class AoANet(CaptionModel):
+    """Regions -> refiner -> AoA decoder -> words, following the authors' released code.
+
+    Args:
+        vocab_size: Number of token ids.
+        feature_dim: Width of the region features.
+        dim: Width of everything else.
+        heads: Of every attention.
+        layers: The refiner's depth; 0 leaves it out.
+        norm_first: The refiner's norm position.
+        dropout: On the projected regions, the words, the fed-back context and the output.
+        attention_dropout: On attention weights and the refiner's updates.
+        aoa_dropout: On the inputs of the refiner's AoA blocks.
+
+    Example:
+        >>> model = AoANet.from_preset("small", vocab_size=100, feature_dim=2048)
+        >>> model(torch.randn(2, 36, 2048), torch.randint(4, 100, (2, 5, 12))).shape
+        torch.Size([2, 5, 12, 100])
+    """
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "small": {"dim": 512, "layers": 1},
+        "tiny": {"dim": 64, "heads": 4, "layers": 1, "dropout": 0.1, "aoa_dropout": 0.0},
+    }
+
+    def __init__(
+        self,
+        vocab_size: int,
+        feature_dim: int,
+        *,
+        dim: int = 1024,
+        heads: int = 8,
+        layers: int = 6,
+        norm_first: bool = True,
+        dropout: float = 0.5,
+        attention_dropout: float = 0.1,
+        aoa_dropout: float = 0.3,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        factory = Factory(device=device, dtype=dtype)
+        self.regions = RegionEncoder(
+            feature_dim,
+            dim,
+            heads,
+            layers=layers,
+            norm_first=norm_first,
+            dropout=dropout,
+            attention_dropout=attention_dropout,
+            aoa_dropout=aoa_dropout,
+            **factory,
+        )
+        self.decoder = AoADecoder(
+            vocab_size, dim, heads, dropout=dropout, attention_dropout=attention_dropout, **factory
+        )
+        self.head = Linear(dim, vocab_size, **factory)
+
+    def encode(self, inputs: Inputs | Tensor) -> AoAMemory:
+        features, mask, _ = Inputs.of(inputs)
+        return self.decoder.prepare(self.regions(features, mask), mask)
+
+    def start(self, memory: AoAMemory, groups: int) -> AoAState:
+        return self.decoder.start(memory, groups)
+
+    def step(self, tokens: Tensor, state: AoAState, memory: AoAMemory) -> tuple[Tensor, AoAState]:
+        return self.decoder.step(tokens, state, memory)

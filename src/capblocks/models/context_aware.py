@@ -1,0 +1,153 @@
+"""The model of "Context-aware and co-attention network based image captioning model"."""
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
+from capblocks.blocks.co_attention import CoAttention
+from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder, GRUGELUState
+from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.region_attention import BilinearRegionAttention, RegionMemory
+from capblocks.blocks.relation_attention import BilinearRelationAttention, RelationMemory
+from capblocks.models.base import CaptionModel, Inputs
+from capblocks.ops.masked import masked_mean
+
+
+class ContextMemory(NamedTuple):
+    decoder: Tensor
+    regions: RegionMemory
+    relations: RelationMemory | None
+    candidate_mask: Tensor | None  # [B, K + 1]
+
+
+class ContextState(NamedTuple):
+    decoder: GRUGELUState
+    balance: Tensor  # [B, G, 2]: the adapter's weight on the region feature, and on all relations
+
+
+class ContextAwareCaptioner(CaptionModel):
+    """GRU -> region and relation attention -> co-attention -> adapter -> GELU layer -> words.
+
+    The adapter chooses among K + 1 candidates: the attended region feature, then each region's
+    relation feature. The paper's text and its Table 2 give different sizes; the defaults and the
+    ``paper`` preset follow the text, and ``paper-table`` the table.
+
+    Args:
+        vocab_size: Number of token ids.
+        feature_dim: Width of the region features.
+        dim: Width of the decoder and the word vectors.
+        region_rank: Width of the region attention.
+        region_heads: Its heads.
+        relation_rank: Width of the relation attention, and of the candidates.
+        relation_heads: Its heads, and the co-attention's.
+        adapter_dim: Width inside the adapter.
+        relations: False leaves region attention alone, with no co-attention and no adapter.
+        self_attention: The co-attention's first half.
+        hadamard: Its second half.
+        adapter_tanh: False gives the adapter's equation as printed.
+        normalizer: The adapter's: ``"sigsoftmax"`` or ``"softmax"``.
+        dropout: In the decoder.
+        relation_dropout: In the relation attention.
+
+    Example:
+        >>> model = ContextAwareCaptioner.from_preset("tiny", vocab_size=100, feature_dim=32)
+        >>> model(torch.randn(2, 36, 32), torch.randint(4, 100, (2, 5, 12))).shape
+        torch.Size([2, 5, 12, 100])
+    """
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "paper-table": {"dim": 2048, "region_rank": 1024, "relation_rank": 256},
+        "small": {"dim": 512, "region_rank": 128, "relation_rank": 128, "adapter_dim": 128},
+        "tiny": {
+            "dim": 64,
+            "region_rank": 32,
+            "region_heads": 2,
+            "relation_rank": 32,
+            "adapter_dim": 32,
+            "dropout": 0.1,
+            "relation_dropout": 0.1,
+        },
+    }
+
+    def __init__(
+        self,
+        vocab_size: int,
+        feature_dim: int,
+        *,
+        dim: int = 1024,
+        region_rank: int = 2048,
+        region_heads: int = 8,
+        relation_rank: int = 512,
+        relation_heads: int = 2,
+        adapter_dim: int = 2048,
+        relations: bool = True,
+        self_attention: bool = True,
+        hadamard: bool = True,
+        adapter_tanh: bool = True,
+        normalizer: Literal["sigsoftmax", "softmax"] = "sigsoftmax",
+        dropout: float = 0.4,
+        relation_dropout: float = 0.5,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        factory = Factory(device=device, dtype=dtype)
+        self.has_relations = relations
+        self.decoder = GRUGELUDecoder(
+            vocab_size, feature_dim, relation_rank, dim, dropout=dropout, **factory
+        )
+        self.regions = BilinearRegionAttention(
+            feature_dim, dim, region_rank, region_heads, **factory
+        )
+        self.region_candidate = Linear(region_rank, relation_rank, bias=False, **factory)  # Woe
+        if relations:
+            self.relations = BilinearRelationAttention(
+                feature_dim, dim, relation_rank, relation_heads, dropout=relation_dropout, **factory
+            )
+            self.co_attention = CoAttention(
+                relation_rank,
+                dim,
+                relation_heads,
+                self_attention=self_attention,
+                hadamard=hadamard,
+                **factory,
+            )
+            self.adapter = SigsoftmaxAdaptiveAttention(
+                relation_rank, dim, adapter_dim, tanh=adapter_tanh, normalizer=normalizer, **factory
+            )
+        self.head = Linear(dim, vocab_size, **factory)
+
+    def encode(self, inputs: Inputs | Tensor) -> ContextMemory:
+        features, mask, _ = Inputs.of(inputs)
+        return ContextMemory(
+            regions=self.regions.prepare(features, mask),
+            relations=self.relations.prepare(features, mask) if self.has_relations else None,
+            decoder=self.decoder.prepare(masked_mean(features, mask)),
+            candidate_mask=None if mask is None else F.pad(mask, (1, 0), value=True),
+        )
+
+    def start(self, memory: ContextMemory, groups: int) -> ContextState:
+        state = self.decoder.start(memory.decoder, groups)
+        region = torch.ones_like(state.query[..., :1])
+        return ContextState(state, F.pad(region, (0, 1)))
+
+    def step(
+        self, tokens: Tensor, state: ContextState, memory: ContextMemory
+    ) -> tuple[Tensor, ContextState]:
+        query = self.decoder.ask(tokens, state.decoder, memory.decoder)
+        context = self.region_candidate(self.regions.attend(query, memory.regions).output)
+        balance = state.balance
+        if memory.relations is not None:
+            relations = self.relations.attend(query, memory.relations).output
+            candidates = torch.cat([context[:, :, None], relations], 2)
+            candidates = self.co_attention(query, candidates, memory.candidate_mask)
+            context, weights = self.adapter(
+                query, candidates, memory.candidate_mask, return_weights=True
+            )
+            balance = torch.stack([weights[..., 0], weights[..., 1:].sum(-1)], -1).to(balance.dtype)
+        output, decoder_state = self.decoder.answer(query, context, state.decoder)
+        return output, ContextState(decoder_state, balance)

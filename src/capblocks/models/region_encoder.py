@@ -1,0 +1,44 @@
+"""The path from region features to the decoder that both AoA models take."""
+
+import torch
+from torch import Tensor, nn
+
+from capblocks.blocks.layers import Device, Dropout, Factory, Linear
+from capblocks.blocks.refiner import MultiHeadRefiner
+from capblocks.ops.masked import checked_features
+
+
+class RegionEncoder(nn.Module):
+    """A linear layer with ReLU, then the refiner: ``[B, N, feature_dim] -> [B, N, dim]``."""
+
+    def __init__(
+        self,
+        feature_dim: int,
+        dim: int,
+        heads: int,
+        *,
+        layers: int,
+        norm_first: bool,
+        dropout: float,
+        attention_dropout: float,
+        aoa_dropout: float,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        factory = Factory(device=device, dtype=dtype)
+        self.projection = Linear(feature_dim, dim, **factory)
+        self.dropout = Dropout(dropout)
+        self.refiner = MultiHeadRefiner(
+            dim,
+            heads,
+            layers=layers,
+            norm_first=norm_first,
+            dropout=attention_dropout,
+            aoa_dropout=aoa_dropout,
+            **factory,
+        )
+
+    def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        features = checked_features(features, mask, self.projection.in_features)
+        return self.refiner(self.dropout(self.projection(features).relu()), mask)

@@ -1,0 +1,82 @@
+"""The files of a saved model, named as on the Hugging Face Hub."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from capblocks.errors import InputError
+from capblocks.files import read_json, read_versioned, replacing, versioned, write_json
+from capblocks.text import Vocabulary
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+VOCABULARY, PREPROCESSING = "vocab.json", "preprocessor_config.json"
+
+
+class SavedModel(NamedTuple):
+    architecture: str
+    config: dict[str, Any]
+    weights: dict[str, Tensor]
+    vocabulary: Vocabulary | None
+    triplet_vocabulary: Vocabulary | None
+    preprocessing: dict[str, Any] | None
+
+
+def write_model(folder: Path, saved: SavedModel) -> None:
+    from safetensors.torch import save
+
+    config = {"architecture": saved.architecture, "arguments": saved.config}
+    vocabularies = {"captions": saved.vocabulary, "triplets": saved.triplet_vocabulary}
+    words = {name: None if v is None else v.words for name, v in vocabularies.items()}
+    # Copies, because safetensors refuses tied weights.
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in saved.weights.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    # Nothing is replaced until the large file, the likeliest to fail, has been written.
+    with replacing(folder / WEIGHTS) as draft:
+        draft.write_bytes(save(weights, metadata={"format": "pt"}))
+        write_json(folder / CONFIG, versioned("model", FORMAT_VERSION, config))
+        write_json(folder / VOCABULARY, words)
+        write_json(folder / PREPROCESSING, saved.preprocessing)
+
+
+def read_model(name_or_path: str | Path, revision: str | None) -> SavedModel:
+    from safetensors import SafetensorError
+    from safetensors.torch import load
+
+    folder = _local_folder(name_or_path, revision)
+    config = read_versioned(folder / CONFIG, "model", FORMAT_VERSION)
+    words, preprocessing = read_json(folder / VOCABULARY), read_json(folder / PREPROCESSING)
+    try:
+        weights = load((folder / WEIGHTS).read_bytes())
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"can't read {folder / WEIGHTS}: {error}") from error
+    try:
+        captions, triplets = (
+            None if words[name] is None else Vocabulary(words[name])
+            for name in ("captions", "triplets")
+        )
+        return SavedModel(
+            config["architecture"], config["arguments"], weights, captions, triplets, preprocessing
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{CONFIG} or {VOCABULARY} in {folder} is damaged: {error!r}") from error
+
+
+def _local_folder(name_or_path: str | Path, revision: str | None) -> Path:
+    path = Path(name_or_path)
+    if path.is_dir():
+        return path
+    # A mistyped local path is never sent to the Hub.
+    is_name = isinstance(name_or_path, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name_or_path)
+    if not is_name or path.parent.exists():
+        raise InputError(f"there is no model folder at {path}")
+    from huggingface_hub import snapshot_download
+
+    files = [CONFIG, WEIGHTS, VOCABULARY, PREPROCESSING]
+    try:
+        return Path(snapshot_download(str(name_or_path), revision=revision, allow_patterns=files))
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{path} is neither a folder nor a model on the Hub: {reason}") from error

@@ -1,0 +1,128 @@
+"""The three sums behind pair scores, each written once for the compiler and for plain PyTorch.
+
+Shapes: pairs ``[B, K, K, R]``, queries ``[B, G, R]``, weight ``[H, R]``, scores and their gradient
+``[B, K, K, G, H]``. Each sum runs over terms of shape ``[B, K, K, G, R]``. Compiled, those never
+reach memory; uncompiled, they are made a block at a time.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from capblocks.ops.masked import wide_dtype
+
+_BLOCK_TERMS = {"cpu": 2**19}  # stays in cache
+_GPU_BLOCK_TERMS = 2**26
+
+
+class Kernels(NamedTuple):
+    """One way of computing the sums. All take ``(pairs, queries, weight, [grad])``."""
+
+    scores: Callable[..., Tensor]
+    query_gradients: Callable[..., Tensor]
+    pair_gradient: Callable[..., Tensor]
+
+
+def _tanh(pairs: Tensor, queries: Tensor, exponential: bool) -> Tensor:
+    p, q = pairs[:, :, :, None].to(queries.dtype), queries[:, None, None]
+    # Given e^2p and e^2q, tanh(p + q) is one multiply-add and one division.
+    return 1 - 2 / (1 + p * q) if exponential else torch.tanh(p + q)
+
+
+def _slopes(tanh: Tensor, weight: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of each ``p + q``."""
+    if not torch.compiler.is_compiling():
+        return torch.ops.aten.tanh_backward(grad @ weight, tanh)
+    return sum(grad[..., h, None] * weight[h] for h in range(len(weight))) * (1 - tanh * tanh)
+
+
+def scores(pairs: Tensor, queries: Tensor, weight: Tensor, *, exponential: bool = False) -> Tensor:
+    tanh = _tanh(pairs, queries, exponential)
+    if not torch.compiler.is_compiling():
+        return tanh @ weight.T
+    # The compiler fuses sums of products with what feeds them, but not matrix products.
+    return torch.stack([(tanh * row).sum(-1) for row in weight.unbind()], -1)
+
+
+def query_gradients(
+    pairs: Tensor, queries: Tensor, weight: Tensor, grad: Tensor, *, exponential: bool = False
+) -> Tensor:
+    """``[B, K, G, 1 + H, R]``: each row of pairs' part in the query and weight gradients."""
+    tanh = _tanh(pairs, queries, exponential)
+    terms = [_slopes(tanh, weight, grad), *(head[..., None] * tanh for head in grad.unbind(-1))]
+    return torch.stack([term.sum(2) for term in terms], -2)
+
+
+def pair_gradient(
+    pairs: Tensor, queries: Tensor, weight: Tensor, grad: Tensor, *, exponential: bool = False
+) -> Tensor:
+    return _slopes(_tanh(pairs, queries, exponential), weight, grad).sum(3)
+
+
+def _blockwise(kernel: Callable[..., Tensor], exponential: bool) -> Callable[..., Tensor]:
+    def run(pairs: Tensor, queries: Tensor, weight: Tensor, *grad: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return kernel(pairs, queries, weight, *grad, exponential=exponential)
+        budget = _BLOCK_TERMS.get(pairs.device.type, _GPU_BLOCK_TERMS)
+        rows = max(1, budget // max(1, pairs.shape[2] * queries[0].numel()))
+        images = max(1, rows // pairs.shape[1])
+        result = None
+        for b in range(0, len(pairs), images):
+            for i in range(0, pairs.shape[1], rows):
+                block = slice(b, b + images), slice(i, i + rows)
+                inputs = pairs[block], queries[block[0]], weight, *(g[block] for g in grad)
+                part = kernel(*inputs, exponential=exponential)
+                if result is None:
+                    result = part.new_empty(pairs.shape[:2] + part.shape[2:])
+                result[block] = part
+        assert result is not None
+        return result
+
+    return run
+
+
+def _fused(kernel: Callable[..., Tensor], exponential: bool) -> Callable[..., Tensor]:
+    plain = _blockwise(kernel, exponential)
+    compiled = torch.compile(plain, dynamic=True)
+
+    def run(*tensors: Tensor) -> Tensor:
+        device = tensors[0].device.type
+        if device in _WITHOUT_COMPILER:
+            return plain(*tensors)
+        inputs = [tensor.detach().contiguous() for tensor in tensors]
+        torch._dynamo.mark_static(inputs[2])  # the rank and the heads, so that loops unroll
+        try:
+            # Each rank, number of heads and axis of size 1 is a variant; the default allows eight.
+            with torch._dynamo.config.patch(recompile_limit=256):
+                return compiled(*inputs)
+        except torch._dynamo.exc.TorchDynamoException as error:
+            _WITHOUT_COMPILER.add(device)
+            reason = str(error).partition("\n")[0]
+            warnings.warn(f"pair scores run uncompiled, and slower: {reason}", stacklevel=1)
+            return plain(*tensors)
+
+    return run
+
+
+_WITHOUT_COMPILER: set[str] = set()
+
+
+def has_compiler(device: torch.device) -> bool:
+    """False once compiling for this kind of device has failed."""
+    return device.type in ("cpu", "cuda") and device.type not in _WITHOUT_COMPILER
+
+
+@cache
+def kernels(*, fused: bool, exponential: bool = False) -> Kernels:
+    """The sums, compiled or not. ``exponential`` ones take e^2p and e^2q for p and q."""
+    wrap: Any = _fused if fused else _blockwise
+    return Kernels(*(wrap(sum_, exponential) for sum_ in (scores, query_gradients, pair_gradient)))
+
+
+def widened(*tensors: Tensor) -> list[Tensor]:
+    """The sums accumulate in float32 at least."""
+    return [tensor.to(wide_dtype(tensor)) for tensor in tensors]

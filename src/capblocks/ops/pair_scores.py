@@ -1,0 +1,132 @@
+"""Additive attention scores over all pairs of regions, without a tensor of pairs × queries."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from capblocks.ops import pair_kernels
+from capblocks.ops.eager import is_eager
+from capblocks.ops.masked import wide_dtype
+from capblocks.ops.pair_kernels import Kernels, has_compiler, kernels, widened
+from capblocks.ops.recurrence import defer_gradient, shared
+from capblocks.ops.shapes import check_shape
+
+Backend = Literal["auto", "plain", "compiled", "triton"]
+
+# The smallest tables of pairs that repay the compiler's seconds, with and without gradients.
+_FUSED_TRAINING, _FUSED_INFERENCE = 2**21, 2**25
+# Within ±40, e^2x is a normal float32. A product of two may still overflow, which gives tanh = 1.
+_EXPONENTIAL_RANGE = 40.0
+
+
+def pair_scores(
+    pairs: Tensor, queries: Tensor, weight: Tensor, *, backend: Backend = "auto"
+) -> Tensor:
+    r"""Score every pair of regions against every query.
+
+    .. math:: e_{h,g,i,j} = \sum_r W_{h,r} \tanh(p_{i,j,r} + q_{g,r})
+
+    Nothing of size ``[B, G, K, K, R]`` is kept for the backward pass, or made whole in either pass.
+
+    Args:
+        pairs: ``[B, K, K, R]``.
+        queries: ``[B, G, R]``.
+        weight: ``[H, R]``.
+        backend: ``"auto"`` is ``"compiled"`` for large inputs and ``"plain"`` for small ones.
+            ``"triton"`` is the hand-written GPU kernel.
+
+    Returns:
+        ``[B, H, G, K, K]``, in float32 or float64.
+
+    Example:
+        >>> pair_scores(torch.ones(2, 3, 3, 8), -torch.ones(2, 5, 8), torch.ones(4, 8)).shape
+        torch.Size([2, 4, 5, 3, 3])
+    """
+    check_shape("weight", weight, "H", "R")
+    check_shape("pairs", pairs, "B", "K", "K", weight.shape[1])
+    check_shape("queries", queries, pairs.shape[0], "G", weight.shape[1])
+    with torch.autocast(pairs.device.type if not pairs.is_meta else "cpu", enabled=False):
+        if is_eager(pairs, queries, weight) and pairs.numel() and queries.numel():
+            table = shared(_Table, pairs, weight, backend)
+            scores = _PairScores.apply(table.alias, *widened(queries, weight), table)
+        else:
+            scores = pair_kernels.scores(pairs, *widened(queries, weight))
+    return scores.permute(0, 4, 3, 1, 2)
+
+
+def _in_exponential_range(x: Tensor) -> bool:
+    low, high = torch.aminmax(x)
+    return bool(low >= -_EXPONENTIAL_RANGE and high <= _EXPONENTIAL_RANGE)
+
+
+class _Table:
+    """One batch's pairs, with what all steps over them share."""
+
+    def __init__(self, pairs: Tensor, weight: Tensor, backend: Backend) -> None:
+        if backend == "auto":
+            training = torch.is_grad_enabled() and (pairs.requires_grad or weight.requires_grad)
+            large = pairs.numel() >= (_FUSED_TRAINING if training else _FUSED_INFERENCE)
+            backend = "compiled" if large and has_compiler(pairs.device) else "plain"
+        elif backend not in ("plain", "compiled", "triton"):
+            raise ValueError(f"backend must be auto, plain, compiled or triton, got {backend!r}")
+        self.backend = backend
+        self.pairs = pairs.detach()
+        self.alias, self.records = defer_gradient(pairs, _pair_gradient)
+
+    @cached_property
+    def exponentials(self) -> Tensor | None:
+        if not _in_exponential_range(self.pairs):
+            return None
+        return self.pairs.to(wide_dtype(self.pairs), copy=True).mul_(2).exp_()
+
+    def operands(self, queries: Tensor) -> tuple[Kernels, Tensor, Tensor]:
+        """The kernels to use for these queries, and the pairs and queries in the form they take."""
+        if self.backend == "triton":
+            from capblocks.ops.pair_triton import TRITON_KERNELS
+
+            return TRITON_KERNELS, self.pairs, queries
+        fused = self.backend == "compiled"
+        # A GPU has a fast tanh, and checking the range there would stall the host.
+        worthwhile = fused and queries.is_cpu and _in_exponential_range(queries)
+        if worthwhile and self.exponentials is not None:
+            return kernels(fused=True, exponential=True), self.exponentials, (2 * queries).exp()
+        return kernels(fused=fused), self.pairs, queries
+
+
+def _pair_gradient(
+    used: list[Kernels],
+    pairs: list[Tensor],
+    queries: list[Tensor],
+    weights: list[Tensor],
+    grads: list[Tensor],
+) -> Tensor:
+    """All steps' queries as one group, so that the table-sized gradient is written once."""
+    parts = []
+    for kind in dict.fromkeys(used):
+        steps = [step for step, other in enumerate(used) if other is kind]
+        all_queries = torch.cat([queries[step] for step in steps], 1)
+        all_grads = torch.cat([grads[step] for step in steps], 3)
+        with torch.no_grad():
+            parts.append(kind.pair_gradient(pairs[steps[0]], all_queries, weights[0], all_grads))
+    return sum(parts[1:], parts[0])
+
+
+class _PairScores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, _: Tensor, queries: Tensor, weight: Tensor, table: _Table) -> Tensor:
+        ctx.kernels, pairs, queries = table.operands(queries)
+        ctx.records = table.records
+        ctx.save_for_backward(pairs, queries, weight)
+        return ctx.kernels.scores(pairs, queries, weight)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor, None]:
+        operands = (*ctx.saved_tensors, grad.contiguous())
+        if ctx.needs_input_grad[0]:
+            ctx.records.add(ctx.kernels, *operands)
+        gradients = ctx.kernels.query_gradients(*operands).sum(1)
+        return None, gradients[:, :, 0], gradients[:, :, 1:].sum((0, 1)), None

@@ -1,0 +1,62 @@
+"""The language reward."""
+
+import torch
+from torch import Tensor, nn
+
+from capblocks.metrics.cider import CiderD
+from capblocks.metrics.references import NOTHING, Captions, TokenIds
+from capblocks.rewards.protocol import checked_image_index
+from capblocks.tokens import caption_mask
+
+
+class CiderDReward(nn.Module):
+    """CIDEr-D of sampled captions, unscaled (about 1), computed on the tokens' own device.
+
+    EOS counts as a word in candidates, references and frequencies, so a caption earns reward for
+    ending where people's do; one cut off at the length limit has none. What follows a candidate's
+    first EOS is ignored. Frequencies are fixed at construction, with one document an image.
+
+    Args:
+        references: ``references[i][j]`` holds the ids of image i's caption j, whole and without
+            EOS. :meth:`Vocabulary.encode_references` makes them.
+        eos: The id that ends a caption.
+        unk: An id that matches nothing. Give it if your references hold it for unknown words;
+            those from ``encode_references`` don't.
+        corpus: Other references to take the frequencies from.
+
+    Shapes:
+        tokens ``[B, G, T]``, image_index ``[B]`` -> ``[B, G]``
+
+    Example:
+        >>> reward = CiderDReward([[[4, 5, 6, 7]], [[8, 9]]], eos=2)
+        >>> reward(torch.tensor([[[4, 5, 6, 7, 2], [8, 9, 2, 0, 0]]]), torch.tensor([0]))
+        tensor([[10.,  0.]])
+    """
+
+    def __init__(
+        self,
+        references: TokenIds,
+        eos: int,
+        *,
+        unk: int | None = None,
+        corpus: TokenIds | None = None,
+    ) -> None:
+        super().__init__()
+        self.eos, self.unk = eos, unk
+        self.cider = CiderD(
+            Captions(references, eos=eos), None if corpus is None else Captions(corpus, eos=eos)
+        )
+        # Unknown words in a candidate become an id that nothing else has.
+        self.unmatched = max(
+            int(self.cider.references.tokens.max()) + 1, self.cider.frequencies.base
+        )
+
+    def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:
+        image_index = checked_image_index(tokens, image_index, len(self.cider.references))
+        if self.cider.reference_norms.device != tokens.device:
+            self.to(tokens.device)
+        words = tokens.long()
+        if self.unk is not None:
+            words = words.masked_fill(words == self.unk, self.unmatched)
+        words = words.where(caption_mask(tokens, eos=self.eos, pad=None), NOTHING)
+        return self.cider(words, image_index).to(torch.get_default_dtype())

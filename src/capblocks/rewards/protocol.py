@@ -1,0 +1,29 @@
+"""What counts as a reward."""
+
+from typing import Protocol
+
+from torch import Tensor
+
+from capblocks.ops.eager import is_eager_cpu
+from capblocks.ops.shapes import check_shape
+
+
+class Reward(Protocol):
+    """Any function from tokens ``[B, G, T]`` and their images' numbers ``[B]`` to ``[B, G]``."""
+
+    def __call__(self, tokens: Tensor, image_index: Tensor, /) -> Tensor: ...
+
+
+def checked_image_index(tokens: Tensor, image_index: Tensor, images: int) -> Tensor:
+    """Check a reward's arguments, and put the index on the tokens' device."""
+    check_shape("tokens", tokens, "B", "G", "T")
+    check_shape("image_index", image_index, tokens.shape[0])
+    if tokens.is_floating_point():
+        raise TypeError(f"tokens must be integer ids, got {tokens.dtype}")
+    if is_eager_cpu(image_index):
+        outside = (image_index < 0) | (image_index >= images)
+        if outside.any():
+            raise IndexError(
+                f"image_index must be from 0 to {images - 1}, got {int(image_index[outside][0])}"
+            )
+    return image_index.to(tokens.device).long()
