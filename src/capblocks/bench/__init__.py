@@ -1,0 +1,17 @@
+"""Time the blocks, or your own modules, on the CPU or a GPU."""
+
+from capblocks.bench.ceilings import bandwidth_ceiling, matmul_ceiling
+from capblocks.bench.flops import count_flops
+from capblocks.bench.hardware import environment
+from capblocks.bench.memory import peak_memory
+from capblocks.bench.timing import Timing, time_in_turns
+
+__all__ = [
+    "Timing",
+    "bandwidth_ceiling",
+    "count_flops",
+    "environment",
+    "matmul_ceiling",
+    "peak_memory",
+    "time_in_turns",
+]
