@@ -1,0 +1,104 @@
+"""From raw captions to the scores of the COCO evaluation."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+from capblocks._version import __version__
+from capblocks.errors import InputError
+from capblocks.metrics.bleu import bleu
+from capblocks.metrics.diagnostics import diagnose
+from capblocks.metrics.overlap import overlap
+from capblocks.metrics.rouge import rouge_l
+from capblocks.metrics.scores import Scores
+from capblocks.metrics.tally import Tally
+from capblocks.text import tokenize
+
+Key = TypeVar("Key", bound=Hashable)
+Words = list[str]
+
+
+def score(
+    references: Mapping[Key, Sequence[str]],
+    results: Mapping[Key, str],
+    *,
+    corpus: Mapping[Any, Sequence[str]] | None = None,
+) -> Scores:
+    """BLEU-1 to BLEU-4, ROUGE-L and CIDEr-D of raw captions, over the images that have a result.
+
+    Args:
+        references: Each image's reference captions.
+        results: One generated caption for each image to be scored. It may be empty.
+        corpus: References to take CIDEr-D's n-gram frequencies from, in place of those of the
+            scored images. Scoring a single image needs it.
+
+    >>> references = {1: ["A dog runs on the grass."], 2: ["Two cats sleep.", "Cats on a bed."]}
+    >>> scores = score(references, {1: "a dog runs on grass", 2: "two cats on a bed"})
+    >>> round(scores["BLEU-4"], 3), round(scores.per_image[1]["ROUGE-L"], 3)
+    (0.658, 0.894)
+    """
+    _check(references, results, corpus)
+    candidates = [tokenize(caption) for caption in results.values()]
+    truths = _tokenize_all(references[image] for image in results)
+    documents = None if corpus is None else _tokenize_all(corpus.values())
+    tallies = _ngram_metrics(candidates, truths, documents)
+    source = "references" if corpus is None else "corpus"
+    frequencies = f"{source}-{len(documents or truths)}"
+    return Scores(
+        tallies,
+        images=list(results),
+        signature=f"tokenizer:ptb-3.4.1|frequencies:{frequencies}|version:{__version__}",
+        diagnostics=diagnose(candidates),
+    )
+
+
+def _tokenize_all(images: Iterable[Sequence[str]]) -> list[list[Words]]:
+    return [list(map(tokenize, captions)) for captions in images]
+
+
+def _ngram_metrics(
+    candidates: list[Words], references: list[list[Words]], corpus: list[list[Words]] | None
+) -> dict[str, Tally]:
+    id_of = defaultdict[str, int](count().__next__).__getitem__
+
+    def encode(captions: list[Words]) -> list[list[int]]:
+        return [list(map(id_of, words)) for words in captions]
+
+    ours, theirs = encode(candidates), list(map(encode, references))
+    cider, matches = overlap(ours, theirs, theirs if corpus is None else list(map(encode, corpus)))
+    return {
+        **bleu(ours, theirs, matches),
+        "ROUGE-L": Tally.mean_of(list(map(rouge_l, ours, theirs))),
+        "CIDEr-D": Tally.mean_of(cider),
+    }
+
+
+def _check(
+    references: Mapping[Key, Sequence[str]],
+    results: Mapping[Key, str],
+    corpus: Mapping[Any, Sequence[str]] | None,
+) -> None:
+    if not results:
+        raise InputError("there are no results to score")
+    for image, caption in results.items():
+        if not isinstance(caption, str):
+            raise InputError(f"image {image!r}: a result must be one string, got {caption!r}")
+        if image not in references:
+            raise InputError(f"image {image!r} has a result but is not among the references")
+        _check_captions(references[image], f"image {image!r}")
+    for image, captions in (corpus or {}).items():
+        _check_captions(captions, f"image {image!r} of the corpus")
+    if len(results if corpus is None else corpus) < 2:
+        raise InputError(
+            "CIDEr-D weighs an n-gram by the share of images that lack it, so with one image even "
+            "a perfect caption scores 0; supply a corpus of at least two images' references"
+        )
+
+
+def _check_captions(captions: Sequence[str], where: str) -> None:
+    if not len(captions):
+        raise InputError(f"{where} has no reference captions")
+    # A bare string would pass for a list of one-letter captions.
+    if isinstance(captions, str) or not all(isinstance(caption, str) for caption in captions):
+        raise InputError(f"{where}: references must be a list of strings, got {captions!r:.80}")
