@@ -12,12 +12,12 @@ from capblocks.metrics.tally import Floats, Tally
 _ABOVE, _BELOW = 1e-15, 1e-9
 
 
-def bleu(
+def bleu_tallies(
     candidates: Sequence[Sequence[int]], references: TokenIds, matches: Floats
 ) -> dict[str, Tally]:
     """BLEU-1 to BLEU-4, given each candidate's clipped n-gram matches ``[images, ORDERS]``.
 
-    >>> tallies = bleu([[7, 8, 9]], [[[7, 8]]], matches=np.array([[2.0, 1.0, 0.0, 0.0]]))
+    >>> tallies = bleu_tallies([[7, 8, 9]], [[[7, 8]]], matches=np.array([[2.0, 1.0, 0.0, 0.0]]))
     >>> round(tallies["BLEU-1"].overall(), 3)
     0.667
     """

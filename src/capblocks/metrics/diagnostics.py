@@ -31,8 +31,10 @@ def diagnose(captions: Sequence[Sequence[str]]) -> Diagnostics:
     >>> diagnose([["a", "dog"], ["a", "dog"], ["a", "cat", "on", "a"], []])
     Diagnostics(mean_length=2.0, distinct=0.75, bad_endings=0.25)
     """
+    # The tokenizer takes the "a." of "a man with a." for an initial, and leaves its stop on.
+    endings = [words[-1].rstrip(".") for words in captions if words]
     return Diagnostics(
         mean_length=sum(map(len, captions)) / len(captions),
         distinct=len(set(map(tuple, captions))) / len(captions),
-        bad_endings=sum(words[-1] in BAD_ENDINGS for words in captions if words) / len(captions),
+        bad_endings=sum(word in BAD_ENDINGS for word in endings) / len(captions),
     )

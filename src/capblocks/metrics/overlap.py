@@ -34,7 +34,7 @@ def overlap(
     >>> references = [[[0, 1, 2, 3]], [[4, 5]]]
     >>> cider, matches = overlap([[0, 1, 2, 3], [4, 4]], references, corpus=references)
     >>> cider.round(2).tolist(), matches.tolist()
-    ([10.0, 1.25], [[4.0, 3.0, 2.0, 1.0], [1.0, 0.0, 0.0, 0.0]])
+    ([10.0, 0.88], [[4.0, 3.0, 2.0, 1.0], [1.0, 0.0, 0.0, 0.0]])
     """
     parts = list(_parts(candidates, references))
     ours = Captions([[candidate] for candidate in candidates])

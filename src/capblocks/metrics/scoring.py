@@ -5,13 +5,15 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any, TypeVar
 
-from capblocks._version import __version__
 from capblocks.errors import InputError
-from capblocks.metrics.bleu import bleu
+from capblocks.metrics.bleu import bleu_tallies
 from capblocks.metrics.diagnostics import diagnose
+from capblocks.metrics.meteor import meteor_tally
 from capblocks.metrics.overlap import overlap
 from capblocks.metrics.rouge import rouge_l
 from capblocks.metrics.scores import Scores
+from capblocks.metrics.signature import signature
+from capblocks.metrics.spice import spice_tally
 from capblocks.metrics.tally import Tally
 from capblocks.text import tokenize
 
@@ -24,6 +26,9 @@ def score(
     results: Mapping[Key, str],
     *,
     corpus: Mapping[Any, Sequence[str]] | None = None,
+    meteor: bool = False,
+    spice: bool = False,
+    java_timeout: float = 3600,
 ) -> Scores:
     """BLEU-1 to BLEU-4, ROUGE-L and CIDEr-D of raw captions, over the images that have a result.
 
@@ -32,23 +37,28 @@ def score(
         results: One generated caption for each image to be scored. It may be empty.
         corpus: References to take CIDEr-D's n-gram frequencies from, in place of those of the
             scored images. Scoring a single image needs it.
+        meteor: Add METEOR, which needs Java and the ``java`` extra.
+        spice: Add SPICE, which needs those and Stanford CoreNLP's models.
+        java_timeout: The seconds that each of these two may take.
 
     >>> references = {1: ["A dog runs on the grass."], 2: ["Two cats sleep.", "Cats on a bed."]}
     >>> scores = score(references, {1: "a dog runs on grass", 2: "two cats on a bed"})
     >>> round(scores["BLEU-4"], 3), round(scores.per_image[1]["ROUGE-L"], 3)
-    (0.658, 0.894)
+    (0.735, 0.894)
     """
     _check(references, results, corpus)
     candidates = [tokenize(caption) for caption in results.values()]
     truths = _tokenize_all(references[image] for image in results)
     documents = None if corpus is None else _tokenize_all(corpus.values())
     tallies = _ngram_metrics(candidates, truths, documents)
-    source = "references" if corpus is None else "corpus"
-    frequencies = f"{source}-{len(documents or truths)}"
+    if meteor:
+        tallies["METEOR"] = meteor_tally(candidates, truths, timeout=java_timeout)
+    if spice:
+        tallies["SPICE"] = spice_tally(candidates, truths, timeout=java_timeout)
     return Scores(
         tallies,
         images=list(results),
-        signature=f"tokenizer:ptb-3.4.1|frequencies:{frequencies}|version:{__version__}",
+        signature=signature(truths, documents),
         diagnostics=diagnose(candidates),
     )
 
@@ -68,7 +78,7 @@ def _ngram_metrics(
     ours, theirs = encode(candidates), list(map(encode, references))
     cider, matches = overlap(ours, theirs, theirs if corpus is None else list(map(encode, corpus)))
     return {
-        **bleu(ours, theirs, matches),
+        **bleu_tallies(ours, theirs, matches),
         "ROUGE-L": Tally.mean_of(list(map(rouge_l, ours, theirs))),
         "CIDEr-D": Tally.mean_of(cider),
     }

@@ -1,0 +1,30 @@
+"""A line that says how scores were computed, so that a reader knows which ones compare."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+from capblocks._version import __version__
+
+Documents = Sequence[Sequence[Sequence[str]]]
+
+
+def signature(references: Documents, corpus: Documents | None) -> str:
+    """Name the tokenizer, the references, the source of CIDEr-D's frequencies and the version.
+
+    >>> signature([[["a", "dog"]], [["a", "cat"]]], corpus=None)  # doctest: +ELLIPSIS
+    'tokenizer:ptb-3.4.1|references:2-...|frequencies:references|version:...'
+    """
+    fields = {
+        "tokenizer": "ptb-3.4.1",
+        "references": _fingerprint(references),
+        "frequencies": "references" if corpus is None else f"corpus-{_fingerprint(corpus)}",
+        "version": __version__,
+    }
+    return "|".join(f"{name}:{value}" for name, value in fields.items())
+
+
+def _fingerprint(images: Documents) -> str:
+    """The number of images and a digest of their tokenized captions, in whatever order."""
+    lines = sorted("\t".join(sorted(map(" ".join, captions))) for captions in images)
+    digest = sha256("\n".join(lines).encode(errors="replace")).hexdigest()
+    return f"{len(images)}-{digest[:8]}"
