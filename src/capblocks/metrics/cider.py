@@ -52,11 +52,11 @@ class CiderD(nn.Module):
         candidates = tokens.permute(2, 1, 0).contiguous()  # [T, G, B]
         captions, real = self.references.of_images(image_index)  # [R, B]
         counts, weights, norms = self._weigh(candidates)
-        theirs = occurrences(candidates[:, None], self.references.padded(captions)[:, :, None])
+        theirs = occurrences(candidates[:, None], self.references.padded(captions[:, None]))
         clipped = torch.minimum(counts[:, :, None], theirs).double() * theirs  # [n, T, R, G, B]
         dots = clipped.mul_((weights / counts.clamp_min(1))[:, :, None]).sum(1)
-        reference_norms = self.reference_norms.view(torch.float64)[:, captions, None]
+        reference_norms = self.reference_norms.view(torch.float64)[:, captions[:, None]]
         similarity = (dots * norms[:, None] * reference_norms).mean(0)
-        gap = (candidates != NOTHING).sum(0) - self.references.lengths[captions, None]
+        gap = (candidates != NOTHING).sum(0) - self.references.lengths[captions[:, None]]
         penalty = torch.exp(-gap.double().square() / (2 * _SIGMA**2)) * real[:, None]
         return (10 * (similarity * penalty).sum(0) / real.sum(0)).T
