@@ -1,11 +1,14 @@
 """Reading and writing the library's own files, so that a crash never leaves half of one."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from capblocks.errors import InputError
 
@@ -52,3 +55,25 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 def versioned(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     return {"format": f"capblocks-{kind}", "format_version": version, **content}
+
+
+def digest(value: Any) -> str:
+    """A short fingerprint of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def claimed(folder: Path, *markers: str) -> Iterator[None]:
+    """Work alone in a folder that is new, empty, or already ours by one of its marker files."""
+    lock = folder / ".lock"
+    if folder.exists() and not any((folder / marker).exists() for marker in markers):
+        strangers = folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
+        if strangers:
+            raise InputError(f"{folder} already holds other files; choose a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"another process is writing to {folder}") from error
+    with held:
+        yield

@@ -1,0 +1,17 @@
+"""Objectives, recipes, and the one loop that runs them."""
+
+from capblocks.training.objectives import (
+    CrossEntropyObjective,
+    EmbeddingObjective,
+    SelfCriticalObjective,
+)
+from capblocks.training.phases import train
+from capblocks.training.recipe import Recipe
+
+__all__ = [
+    "CrossEntropyObjective",
+    "EmbeddingObjective",
+    "Recipe",
+    "SelfCriticalObjective",
+    "train",
+]

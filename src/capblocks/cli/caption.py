@@ -1,0 +1,89 @@
+"""``capblocks caption`` and ``capblocks evaluate``."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from capblocks.cli.options import Device, Quiet
+from capblocks.cli.score import print_scores
+
+Model = Annotated[str, Argument(help="A model's or a run's folder, or a name on the Hub.")]
+Beams = Annotated[int, Option(help="1 is greedy decoding.")]
+MaxLength = Annotated[int, Option(help="The most tokens in a caption.")]
+LengthPenalty = Annotated[float, Option(help="Above 0 favours longer captions.")]
+
+
+def caption(
+    model: Model,
+    photos: Annotated[list[Path], Argument(help="Photos and folders of photos.")],
+    as_json: Annotated[bool, Option("--json", help="Print COCO results.")] = False,
+    features: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
+    triplets: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
+    beams: Beams = 3,
+    max_length: MaxLength = 20,
+    length_penalty: LengthPenalty = 0.0,
+    device: Device = None,
+    quiet: Quiet = False,
+) -> None:
+    """Caption photos."""
+    from capblocks.inference import caption
+
+    captions = caption(
+        model,
+        photos,
+        features=features,
+        triplets=triplets,
+        device=device,
+        progress=not quiet,
+        beams=beams,
+        max_length=max_length,
+        length_penalty=length_penalty,
+    )
+    if as_json:
+        # Photos that share a file name keep their paths, so that no result is lost.
+        names = Counter(path.name for path in captions)
+        by_id = {p.name if names[p.name] == 1 else str(p): text for p, text in captions.items()}
+        print(json.dumps(_coco_results(by_id), indent=2))
+    else:
+        for path, text in captions.items():
+            print(f"{path}\t{text}")
+
+
+def evaluate(
+    model: Model,
+    data: Annotated[Path, Argument(help="A prepared dataset.")],
+    split: str = "val",
+    results: Annotated[Path | None, Option(help="Write the captions here as COCO results.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
+    beams: Beams = 3,
+    max_length: MaxLength = 20,
+    length_penalty: LengthPenalty = 0.0,
+    device: Device = None,
+    quiet: Quiet = False,
+) -> None:
+    """Caption a split of a prepared dataset and score it."""
+    from capblocks.files import write_json
+    from capblocks.inference import evaluate
+
+    captions, scores = evaluate(
+        model,
+        data,
+        split,
+        device=device,
+        progress=not quiet,
+        beams=beams,
+        max_length=max_length,
+        length_penalty=length_penalty,
+    )
+    print_scores(scores, as_json)
+    if results is not None:
+        results.parent.mkdir(parents=True, exist_ok=True)
+        write_json(results, _coco_results(captions))
+
+
+def _coco_results(captions: Mapping[Any, str]) -> list[dict[str, Any]]:
+    return [{"image_id": image, "caption": text} for image, text in captions.items()]

@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+from capblocks.errors import InputError
+
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, …  [default: the fastest here]")]
+Quiet = Annotated[bool, Option("--quiet", help="Hide progress.")]
+
+
+def assignments(option: str, values: list[str] | None) -> dict[str, str]:
+    """``["a=1", "b=2"]`` as a dictionary."""
+    pairs: dict[str, str] = {}
+    for text in values or ():
+        name, equals, value = text.partition("=")
+        if not (name and equals and value):
+            raise InputError(f"{option} takes NAME=VALUE, got {text!r}")
+        if name in pairs:
+            raise InputError(f"{option} {name} is given twice")
+        pairs[name] = value
+    return pairs

@@ -1,0 +1,51 @@
+"""``capblocks prepare``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from capblocks.cli.options import Device, Quiet, assignments
+
+
+def prepare(
+    captions: Annotated[Path, Argument(help="COCO, Karpathy, Flickr, CSV or JSON Lines.")],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    images: Annotated[Path | None, Option(help="The folder of photos.")] = None,
+    features: Annotated[Path | None, Option(help="Precomputed features.")] = None,
+    backbone: Annotated[
+        str | None,
+        Option(help="A Hugging Face name or folder.  [default: facebook/dinov2-small]"),
+    ] = None,
+    split: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A split's list of images; repeat it.")
+    ] = None,
+    triplets: Annotated[Path | None, Option(help="A file of scene graphs.")] = None,
+    triplet_labels: Annotated[Path | None, Option(help="That file's label names.")] = None,
+    detector: Annotated[
+        str | None, Option(help="A detector for spatial triplets, as facebook/detr-resnet-50.")
+    ] = None,
+    join: Annotated[str, Option(help="Match other files by image id or by file name.")] = "auto",
+    device: Device = None,
+    quiet: Quiet = False,
+) -> None:
+    """Join captions with photos or features into a dataset. The same command again resumes."""
+    from capblocks.data import prepare
+    from capblocks.data.summary import describe
+
+    checked_by_prepare: Any = join
+    dataset = prepare(
+        captions,
+        out,
+        images=images,
+        features=features,
+        backbone=backbone,
+        splits=assignments("--split", split),
+        triplets=triplets,
+        triplet_labels=triplet_labels,
+        detector=detector,
+        join=checked_by_prepare,
+        device=device,
+        progress=not quiet,
+    )
+    print(describe(dataset))

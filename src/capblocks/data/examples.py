@@ -1,0 +1,97 @@
+"""One image as a dataset gives it, and many as a model takes them."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capblocks.errors import InputError
+from capblocks.models import Inputs
+from capblocks.text import Vocabulary, tokenize
+from capblocks.tokens import EOS, PAD
+
+
+class Example(NamedTuple):
+    """An image. Your own ``Dataset`` may give these, or tuples or dictionaries of the same."""
+
+    features: Any
+    """``[N, D]``, a tensor or an array. N may differ between images."""
+    captions: Sequence[Any] = ()
+    """Texts, or sequences of ids in the vocabulary that you train with."""
+    triplets: Sequence[Sequence[Any]] | None = None
+    """(subject, predicate, object) labels, best first."""
+    id: int | str | None = None
+    boxes: Any = None
+    labels: Sequence[str] | None = None
+
+
+class Examples(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def example_at(dataset: Examples, index: int) -> Example:
+    item = dataset[index]
+    if isinstance(item, Mapping) and "features" in item:
+        example = Example(**{field: item[field] for field in Example._fields if field in item})
+    elif isinstance(item, tuple | list) and 1 <= len(item) <= len(Example._fields):
+        example = Example(*item)
+    else:
+        raise InputError(f"item {index} must be (features, captions), or a dictionary of those")
+    captions = [example.captions] if isinstance(example.captions, str) else example.captions
+    return example._replace(captions=captions, id=index if example.id is None else example.id)
+
+
+@lru_cache(maxsize=2**16)
+def label_words(label: str) -> list[str]:
+    return tokenize(label.replace("_", " "))
+
+
+def collate_inputs(
+    examples: Sequence[Example], feature_dim: int | None, triplet_vocabulary: Vocabulary | None
+) -> Inputs:
+    """Pad images to a batch. Triplets are included when there is a vocabulary for them."""
+    feature_dim = feature_dim or np.shape(examples[0].features)[-1]
+    for example in examples:
+        if len(shape := np.shape(example.features)) != 2 or shape[1] != feature_dim:
+            raise InputError(
+                f"image {example.id} has features of shape {list(shape)}, not [N, {feature_dim}]"
+            )
+    counts = torch.tensor([len(example.features) for example in examples])
+    features = torch.empty(len(examples), max(1, int(counts.max())), feature_dim)
+    for row, example in zip(features, examples, strict=True):
+        regions = example.features
+        row[: len(regions)] = regions if isinstance(regions, Tensor) else torch.tensor(regions)
+        row[len(regions) :] = 0
+    if not (finite := features.flatten(1).mean(1).isfinite()).all():
+        raise InputError(f"image {examples[int(finite.int().argmin())].id} has NaN or inf features")
+    mask = torch.arange(features.shape[1]) < counts[:, None]
+    triplets = None if triplet_vocabulary is None else _triplet_ids(examples, triplet_vocabulary)
+    return Inputs(features, None if mask.all() else mask, triplets)
+
+
+def _triplet_ids(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
+    graphs = []
+    for example in examples:
+        if example.triplets is None:
+            raise InputError(f"this model needs triplets, and image {example.id} has none")
+        labels = [label for triplet in example.triplets for label in triplet[:3]]
+        graphs.append([vocabulary.encode(label_words(label)) for label in labels])
+    return _padded(graphs, at_least=3).unflatten(1, (-1, 3))
+
+
+def collate_captions(captions: Sequence[Sequence[Sequence[int]]]) -> Tensor:
+    """Each image's captions as ``[B, G, T]``: words, EOS, then PAD."""
+    return _padded([[[*ids, EOS] for ids in image] for image in captions])
+
+
+def _padded(groups: Sequence[Sequence[Sequence[int]]], at_least: int = 1) -> Tensor:
+    length = max((len(ids) for group in groups for ids in group), default=0)
+    table = np.full((len(groups), max(at_least, *map(len, groups)), max(1, length)), PAD, np.int64)
+    for rows, group in zip(table, groups, strict=True):
+        for row, ids in zip(rows, group, strict=False):
+            row[: len(ids)] = ids
+    return torch.from_numpy(table)

@@ -1,0 +1,35 @@
+"""What extractors take and give."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from PIL import Image
+
+from capblocks.data.readers import Triplet
+
+TOP_TRIPLETS = 20
+
+
+class Extracted(NamedTuple):
+    """What is known of one image."""
+
+    features: np.ndarray
+    """``[N, D]``."""
+    boxes: np.ndarray | None = None
+    """``[N, 4]``: left, top, right, bottom. Our extractors give fractions of the photo's size."""
+    labels: Sequence[str] | None = None
+    triplets: Sequence[Triplet] | None = None
+
+
+class Extractor(Protocol):
+    settings: dict[str, Any]
+    """Its ``kind`` and the arguments that build it again."""
+
+    def __call__(self, photos: list[Image.Image]) -> list[Extracted]: ...
+
+
+class SceneGraphGenerator(Protocol):
+    """Any function from RGB photos to each one's (subject, predicate, object), best first."""
+
+    def __call__(self, photos: list[Image.Image], /) -> Sequence[Sequence[Sequence[Any]]]: ...

@@ -1,0 +1,98 @@
+"""The training images: their words, read once, and their batches."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capblocks.data.examples import (
+    Examples,
+    collate_captions,
+    collate_inputs,
+    example_at,
+    label_words,
+)
+from capblocks.errors import InputError
+from capblocks.files import digest
+from capblocks.models import Inputs
+from capblocks.text import Vocabulary, tokenize
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    captions: Tensor  # [B, G, T]
+    image_index: Tensor  # [B]
+
+
+class Corpus:
+    """A dataset with its captions as ids. Without a ``vocabulary``, one is built from them."""
+
+    def __init__(self, examples: Examples, vocabulary: Vocabulary | None, min_count: int) -> None:
+        if not len(examples):
+            raise InputError("there are no training images")
+        self.examples = examples
+        self.feature_dim: int = np.shape(example_at(examples, 0).features)[-1]
+        self.triplet_vocabulary: Vocabulary | None = None  # set it to have triplets in batches
+        self.labels: set[str] | None = None
+        spellings: dict[str, str] = {}  # one string object a word, not one an occurrence
+        words = []
+        for index in range(len(examples)):
+            example = example_at(examples, index)
+            if not len(example.captions):
+                raise InputError(f"training image {example.id} has no captions")
+            captions = [_words(caption, vocabulary) for caption in example.captions]
+            words.append([[spellings.setdefault(w, w) for w in caption] for caption in captions])
+            if example.triplets is not None:
+                self.labels = self.labels or set()
+                self.labels.update(label for triplet in example.triplets for label in triplet[:3])
+        self.vocabulary = vocabulary or Vocabulary.build(
+            (caption for captions in words for caption in captions), min_count=min_count
+        )
+        if not self.vocabulary.words:
+            raise InputError(f"no word occurs {min_count} times in training; lower min_count")
+        self.references = self.vocabulary.encode_references(words)
+        self.fingerprint = digest([self.feature_dim, self.vocabulary.words, self.references])
+
+    def label_vocabulary(self) -> Vocabulary:
+        if self.labels is None:
+            raise InputError(
+                "this model needs triplets and the data has none; "
+                "prepare it with --triplets or --detector"
+            )
+        return Vocabulary.build(map(label_words, self.labels), min_count=1)
+
+    def __len__(self) -> int:
+        return len(self.references)
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        examples = [example_at(self.examples, index) for index in indices]
+        captions = collate_captions([self.references[index] for index in indices])
+        return Batch(
+            collate_inputs(examples, self.feature_dim, self.triplet_vocabulary),
+            captions.masked_fill_(captions >= len(self.vocabulary), self.vocabulary.unk),
+            torch.tensor(indices),
+        )
+
+    def batches(self, size: int, *, shuffle: bool = False, workers: int = 0) -> Iterable[Batch]:
+        """One pass, with the images shared evenly so that the last batch is no smaller."""
+        order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
+        return torch.utils.data.DataLoader(
+            range(len(self)),  # type: ignore[arg-type]
+            batch_sampler=[part.tolist() for part in order.tensor_split(self.steps(size))],
+            collate_fn=self.batch,
+            num_workers=workers,
+            pin_memory=workers > 0,
+        )
+
+    def steps(self, batch_size: int) -> int:
+        return -(-len(self) // batch_size)
+
+
+def _words(caption: Any, vocabulary: Vocabulary | None) -> list[str]:
+    if isinstance(caption, str):
+        return tokenize(caption)
+    if vocabulary is None:
+        raise InputError("captions must be texts, unless you pass the vocabulary of their ids")
+    return vocabulary.decode(caption).split()

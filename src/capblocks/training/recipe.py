@@ -1,0 +1,152 @@
+"""Every setting of a training run, and the presets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from typing import Any, Literal, NamedTuple, get_args
+
+from capblocks.errors import InputError
+from capblocks.hardware import Precision
+from capblocks.inference import Decoding
+from capblocks.losses.scst import Baseline
+
+
+class Phase(NamedTuple):
+    name: str
+    epochs: int
+    batch_size: int
+    rate: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The keyword settings of :func:`train`. A batch counts images, each with all its captions."""
+
+    xe_epochs: int = 10
+    xe_batch_size: int = 32
+    xe_rate: float = 1e-3
+    label_smoothing: float = 0.1
+    scheduled_sampling: float = 0.0
+    """The chance that it reaches in the last epoch, rising evenly from zero."""
+    attention_loss: float = 0.0
+    """The weight of the entity and interaction losses; needs ``word_classes``."""
+
+    embedding_epochs: int = 5
+    """This phase runs only for the multi-modal reward."""
+    embedding_batch_size: int = 64
+    embedding_rate: float = 1e-3
+    embedding_dim: int = 512
+
+    scst_epochs: int = 1
+    scst_batch_size: int = 32
+    scst_rate: float = 5e-5
+    reward: Literal["cider", "multi-modal"] = "cider"
+    alpha: float = 0.7
+    samples: int = 5
+    baseline: Baseline = "leave-one-out"
+
+    schedule: Literal["cosine", "step"] = "cosine"
+    """``step`` multiplies the rate by ``decay`` every ``decay_every`` epochs."""
+    decay: float = 0.8
+    decay_every: int = 5
+    warm_up: float = 0.03
+    """The share of a phase's steps over which the rate rises from zero."""
+    weight_decay: float = 0.0
+    clip_norm: float = 1.0
+    """0 turns clipping off."""
+    patience: int = 5
+    """A phase ends after this many epochs without a better validation score."""
+
+    min_count: int = 5
+    """Rarer words become UNK."""
+    beams: int = 3
+    """For validation."""
+    max_length: int = 20
+    """For validation and SCST. Cross-entropy always sees whole captions."""
+    precision: Precision = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, name = getattr(self, field.name), field.name
+            if choices := get_args(field.type):
+                valid, wanted = value in choices, f"one of {', '.join(choices)}"
+            else:
+                low = 1 if field.type is int and name not in _MAY_BE_ZERO else 0
+                high = 1 if name in _SHARES else 2**32 - 1
+                valid = type(value) in (int, field.type) and low <= value <= high
+                wanted = "a whole number" if field.type is int else "a number"
+                wanted += f" from {low} to {high:,}"
+            if not valid:
+                raise InputError(f"{name} must be {wanted}, got {value!r}")
+        if self.baseline == "leave-one-out" and self.samples < 2:
+            raise InputError("the leave-one-out baseline needs samples of at least 2")
+
+    @classmethod
+    def of(cls, model: str | None, preset: str, settings: Mapping[str, Any]) -> "Recipe":
+        """The preset's recipe for this model, changed by ``settings``."""
+        check_names(settings, [field.name for field in fields(cls)], "setting")
+        if preset.startswith("paper"):
+            base = _CONTEXT_AWARE_PAPER if model == "context-aware" else _MULTI_MODAL_PAPER
+        else:
+            base = _TINY if preset == "tiny" else {}
+        return cls(**{**base, **settings})
+
+    def phase(self, name: str) -> Phase:
+        return Phase(name, *(getattr(self, f"{name}_{part}") for part in Phase._fields[1:]))
+
+    def decoding(self) -> Decoding:
+        return Decoding(beams=self.beams, max_length=self.max_length, precision=self.precision)
+
+    def rate(self, phase: Phase, epoch: int, share_done: float) -> float:
+        """The learning rate at ``share_done`` of the way through a phase."""
+        if self.schedule == "cosine":
+            factor = (1 + math.cos(math.pi * share_done)) / 2
+        else:
+            factor = self.decay ** (epoch // self.decay_every)
+        return phase.rate * factor * (min(1, share_done / self.warm_up) if self.warm_up else 1)
+
+
+def check_names(given: Mapping[str, Any], known: list[str], what: str) -> None:
+    for name in given:
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+            raise InputError(f"there is no {what} {name!r}; {hint}")
+
+
+_MAY_BE_ZERO = {"scst_epochs", "seed"}
+_SHARES = {"label_smoothing", "scheduled_sampling", "alpha", "decay", "warm_up"}
+
+_TINY: dict[str, Any] = {
+    "xe_epochs": 4,
+    "xe_rate": 1e-2,
+    "label_smoothing": 0.0,
+    "embedding_epochs": 2,
+    "embedding_rate": 5e-3,
+    "embedding_dim": 64,
+    "scst_rate": 2e-4,
+    "min_count": 1,
+}
+_MULTI_MODAL_PAPER: dict[str, Any] = {
+    "xe_epochs": 50,
+    "xe_batch_size": 128,
+    "xe_rate": 5e-4,
+    "label_smoothing": 0.0,
+    "scst_epochs": 30,
+    "scst_batch_size": 64,
+    "scst_rate": 2e-5,
+    "reward": "multi-modal",
+    "baseline": "greedy",
+    "schedule": "step",
+    "warm_up": 0.0,
+}
+_CONTEXT_AWARE_PAPER: dict[str, Any] = _MULTI_MODAL_PAPER | {
+    "xe_epochs": 32,
+    "xe_batch_size": 64,
+    "xe_rate": 3e-4,
+    "reward": "cider",
+    "decay_every": 1,
+    "beams": 5,
+}
