@@ -9,7 +9,7 @@ from capblocks.blocks.aoa import AoABlock
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.layers import Device, Factory, Linear
 from capblocks.ops.attention import dot_product_attention, merge_heads, split_heads
-from capblocks.ops.masked import checked_features, zero_padding
+from capblocks.ops.masked import checked_features, explicit_if_empty, zero_padding
 from capblocks.ops.shapes import check_heads, check_shape
 
 
@@ -70,7 +70,7 @@ class AoAAttention(Attention[KeyValues]):
     def prepare(self, features: Tensor, mask: Tensor | None = None) -> KeyValues:
         projected = self.key_value(checked_features(features, mask, self.dim))
         keys, values = (split_heads(x, self.heads).contiguous() for x in projected.chunk(2, -1))
-        return KeyValues(keys, values, mask)
+        return KeyValues(keys, values, explicit_if_empty(mask, features))
 
     def attend(self, query: Tensor, memory: KeyValues, *, return_weights: bool = False) -> Attended:
         check_shape("query", query, memory.keys.shape[0], "G", self.dim)

@@ -1,7 +1,7 @@
 """The decoder of AoANet, for one or several sets of features."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -93,9 +93,11 @@ class AoADecoder(nn.Module):
                 f"got {len(sets)} and {len(masks)}"
             )
         prepared = [
-            attention.prepare(x, real)
+            cast(AoAAttention, attention).prepare(x, real)
             for attention, x, real in zip(self.attentions, sets, masks, strict=True)
         ]
+        for other in sets[1:]:
+            check_shape("features", other, sets[0].shape[0], "N", self.dim)
         if summary is None:
             summary = torch.cat([masked_mean(*pair) for pair in zip(sets, masks, strict=True)], -1)
         check_shape("summary", summary, sets[0].shape[0], self.output_dim)
@@ -111,7 +113,7 @@ class AoADecoder(nn.Module):
         visual = memory.summary[:, None] + self.dropout(state.context)
         hidden, cell = self.lstm(concatenate(word, visual), (state.hidden, state.cell))
         contexts = [
-            attention.attend(hidden, keys).output
+            cast(AoAAttention, attention).attend(hidden, keys).output
             for attention, keys in zip(self.attentions, memory.sets, strict=True)
         ]
         context = torch.cat(contexts, -1)

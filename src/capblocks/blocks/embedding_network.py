@@ -5,7 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.blocks.layers import Device, Dropout, Embedding, Factory, Linear, LSTMCell
-from capblocks.ops.masked import checked_features, masked_mean, wide_dtype, zero_padding
+from capblocks.ops.masked import (
+    checked_features,
+    explicit_if_empty,
+    masked_mean,
+    wide_dtype,
+    zero_padding,
+)
 from capblocks.ops.scan import scan
 from capblocks.ops.shapes import check_shape
 from capblocks.tokens import EOS, PAD, caption_mask
@@ -65,6 +71,7 @@ class VisualSemanticEmbedding(nn.Module):
 
     def embed_images(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         features = checked_features(features, mask, self.image_projection.in_features)
+        mask = explicit_if_empty(mask, features)
         vectors = self.image_projection(self.dropout(masked_mean(features, mask)))
         return _unit(vectors, None if mask is None else mask.any(-1))
 
@@ -86,7 +93,9 @@ class VisualSemanticEmbedding(nn.Module):
     def forward(
         self, features: Tensor, tokens: Tensor, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return self.embed_images(features, mask), self.embed_captions(tokens)
+        images = self.embed_images(features, mask)
+        check_shape("tokens", tokens, images.shape[0], "G", "T")
+        return images, self.embed_captions(tokens)
 
 
 def _unit(vectors: Tensor, real: Tensor | None) -> Tensor:

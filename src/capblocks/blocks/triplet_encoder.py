@@ -91,12 +91,17 @@ class TripletEncoder(nn.Module):
         table = self.embedding.weight
         if len(words) != len(table):
             raise ValueError(f"words must name all {len(table)} ids, got {len(words)}")
-        found = [index for index, word in enumerate(words) if word in vectors]
+        found = {
+            index: torch.asarray(vectors[word], dtype=table.dtype, copy=True, requires_grad=False)
+            for index, word in enumerate(words)
+            if word in vectors
+        }
+        for index, vector in found.items():
+            check_shape(f"vectors[{words[index]!r}]", vector, table.shape[1])
         if found:
-            rows = torch.stack([torch.tensor(vectors[words[i]]) for i in found]).to(table)
-            check_shape("vectors", rows, "words", table.shape[1])
+            rows = torch.stack(list(found.values())).to(table.device)
             table *= rows.square().mean().sqrt() / table.square().mean().sqrt()
-            table[found] = rows
+            table[list(found)] = rows
         return len(found)
 
     def forward(self, triplets: Tensor) -> EncodedTriplets:

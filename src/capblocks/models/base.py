@@ -115,7 +115,7 @@ class CaptionModel(nn.Module, ABC):
             # Building must not disturb the caller's random numbers.
             with torch.random.fork_rng(devices=[]):
                 model = kind(**saved.config)
-            model.load_state_dict(saved.weights, strict=True, assign=True)
+            model._load_weights(saved.weights)
             model.vocabulary, model.triplet_vocabulary = saved.vocabulary, saved.triplet_vocabulary
             model._check_vocabularies()
         except (TypeError, ValueError, RuntimeError) as error:
@@ -127,6 +127,13 @@ class CaptionModel(nn.Module, ABC):
     @classmethod
     def _kinds(cls) -> list[type[Self]]:
         return [cls, *(kind for child in cls.__subclasses__() for kind in child._kinds())]
+
+    def _load_weights(self, weights: dict[str, Tensor]) -> None:
+        """Take on each weight's values and type. Assigning them would untie tied weights."""
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            if name in weights:
+                tensor.data = tensor.data.to(weights[name].dtype)
+        self.load_state_dict(weights, strict=True)
 
     def _check_vocabularies(self) -> None:
         for vocabulary, size in (

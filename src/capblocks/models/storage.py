@@ -1,6 +1,7 @@
 """The files of a saved model, named as on the Hugging Face Hub."""
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,44 +25,63 @@ class SavedModel(NamedTuple):
     preprocessing: dict[str, Any] | None
 
 
-def write_model(folder: Path, saved: SavedModel) -> None:
+def weight_bytes(weights: dict[str, Tensor]) -> bytes:
     from safetensors.torch import save
 
-    config = {"architecture": saved.architecture, "arguments": saved.config}
-    vocabularies = {"captions": saved.vocabulary, "triplets": saved.triplet_vocabulary}
-    words = {name: None if v is None else v.words for name, v in vocabularies.items()}
     # Copies, because safetensors refuses tied weights.
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in saved.weights.items()}
-    folder.mkdir(parents=True, exist_ok=True)
-    # Nothing is replaced until the large file, the likeliest to fail, has been written.
-    with replacing(folder / WEIGHTS) as draft:
-        draft.write_bytes(save(weights, metadata={"format": "pt"}))
-        write_json(folder / CONFIG, versioned("model", FORMAT_VERSION, config))
-        write_json(folder / VOCABULARY, words)
-        write_json(folder / PREPROCESSING, saved.preprocessing)
+    copies = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
+    return save(copies, metadata={"format": "pt"})
 
 
-def read_model(name_or_path: str | Path, revision: str | None) -> SavedModel:
+def read_weights(path: Path) -> dict[str, Tensor]:
     from safetensors import SafetensorError
     from safetensors.torch import load
 
+    try:
+        return load(path.read_bytes())
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"can't read {path}: {error}") from error
+
+
+def write_model(folder: Path, saved: SavedModel) -> None:
+    config = {"architecture": saved.architecture, "arguments": saved.config}
+    vocabularies = {"captions": saved.vocabulary, "triplets": saved.triplet_vocabulary}
+    words = {name: None if v is None else v.words for name, v in vocabularies.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    # No file is replaced until all four have been written.
+    with ExitStack() as stack:
+
+        def draft(name: str) -> Path:
+            return stack.enter_context(replacing(folder / name))
+
+        write_json(draft(CONFIG), versioned("model", FORMAT_VERSION, config))
+        write_json(draft(VOCABULARY), words)
+        write_json(draft(PREPROCESSING), saved.preprocessing)
+        draft(WEIGHTS).write_bytes(weight_bytes(saved.weights))
+
+
+def read_model(name_or_path: str | Path, revision: str | None) -> SavedModel:
     folder = _local_folder(name_or_path, revision)
     config = read_versioned(folder / CONFIG, "model", FORMAT_VERSION)
     words, preprocessing = read_json(folder / VOCABULARY), read_json(folder / PREPROCESSING)
+    if not isinstance(preprocessing, dict | None):
+        raise InputError(f"{folder / PREPROCESSING} is damaged: it must hold an object or null")
+    weights = read_weights(folder / WEIGHTS)
     try:
-        weights = load((folder / WEIGHTS).read_bytes())
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"can't read {folder / WEIGHTS}: {error}") from error
-    try:
-        captions, triplets = (
-            None if words[name] is None else Vocabulary(words[name])
-            for name in ("captions", "triplets")
-        )
+        captions, triplets = _vocabulary(words["captions"]), _vocabulary(words["triplets"])
         return SavedModel(
             config["architecture"], config["arguments"], weights, captions, triplets, preprocessing
         )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{CONFIG} or {VOCABULARY} in {folder} is damaged: {error!r}") from error
+
+
+def _vocabulary(words: Any) -> Vocabulary | None:
+    if words is None:
+        return None
+    if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
+        raise TypeError("a vocabulary must be a list of words")
+    return Vocabulary(words)
 
 
 def _local_folder(name_or_path: str | Path, revision: str | None) -> Path:

@@ -31,8 +31,16 @@ def checked_candidates(
     return zero_padding(candidates, None if mask is None else mask[:, None])
 
 
+def explicit_if_empty(mask: Tensor | None, features: Tensor) -> Tensor | None:
+    """``mask``, except that a ``[..., 0, D]`` set always gets one: it has nothing real."""
+    if mask is None and features.shape[-2] == 0:
+        return features.new_zeros(features.shape[:-1], dtype=torch.bool)
+    return mask
+
+
 def masked_mean(features: Tensor, mask: Tensor | None = None) -> Tensor:
     """The mean of the real vectors: ``[..., N, D]``, ``[..., N]`` -> ``[..., D]``."""
+    mask = explicit_if_empty(mask, features)
     if mask is None:
         return features.mean(-2)
     total = zero_padding(features, mask).sum(-2, dtype=wide_dtype(features))

@@ -27,7 +27,8 @@ def sigsoftmax(logits: Tensor, dim: int = -1, mask: Tensor | None = None) -> Ten
     z = logits.to(wide_dtype(logits))
     if mask is not None:
         aligned = zip(logits.shape[max(logits.ndim - mask.ndim, 0) :], mask.shape, strict=False)
-        check_mask(mask, *([1 if own == 1 else size for size, own in aligned] or ["..."]))
+        expected: list[int | str] = [1 if own == 1 else size for size, own in aligned]
+        check_mask(mask, *(expected or ["..."]))
         mask = mask.expand_as(z)
         z = torch.where(mask, z, 0)
     gated = (z + F.logsigmoid(z)).clamp_min(torch.finfo(z.dtype).min)
