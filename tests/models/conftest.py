@@ -1,0 +1,3 @@
+from tests.ops.conftest import _seeded
+
+__all__ = ["_seeded"]

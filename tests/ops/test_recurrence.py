@@ -1,0 +1,180 @@
+"""Ops that share work between steps behave, under every use of autograd, as plain PyTorch does."""
+
+import gc
+import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import NamedTuple
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+
+from capblocks import recurrence
+from capblocks.ops import pair_scores
+from capblocks.ops.linear import linear
+from capblocks.ops.lookup import lookup
+from tests.ops.compare import assert_near, leaf, outcome, probe
+from tests.ops.pair_formula import pair_formula
+
+WIDTH = 192
+IDS = torch.tensor([4, 1, 4])
+
+
+class Loop(NamedTuple):
+    """A step from ``[3, WIDTH]`` to the same, which reads one tensor that all steps share."""
+
+    step: Callable
+    tuned: Callable
+    plain: Callable
+    shared_shape: tuple
+
+    def leaves(self):
+        return leaf(3, WIDTH), leaf(*self.shared_shape, scale=WIDTH**-0.5)
+
+    def run(self, op, x, shared, *, context=recurrence, wrap=lambda step: step):
+        with context():
+            for _ in range(3):
+                x = wrap(partial(self.step, op))(x, shared)
+        return x
+
+    def assert_agrees(self, use):
+        """``use(loop, x, shared)`` gives the same with the tuned op as with the plain one."""
+        results = []
+        for op in self.tuned, self.plain:
+            torch.manual_seed(0)
+            results.append(use(partial(self.run, op), *self.leaves()))
+        assert_near(*results)
+
+
+def pair_step(op, x, pairs):
+    weight = torch.arange(WIDTH).cos()[None] / 8
+    return x + op(pairs, x[:, None], weight).sin().mean((2, 3, 4))
+
+
+LOOPS = {
+    "linear": Loop(lambda op, x, weight: op(x, weight).tanh(), linear, F.linear, (WIDTH, WIDTH)),
+    "lookup": Loop(lambda op, x, t: (x + op(IDS, t)).sin(), lookup, F.embedding, (6, WIDTH)),
+    "pair_scores": Loop(pair_step, pair_scores, pair_formula, (3, 2, 2, WIDTH)),
+}
+
+
+@pytest.fixture(params=LOOPS)
+def loop(request):
+    return LOOPS[request.param]
+
+
+@pytest.mark.parametrize("context", [recurrence, nullcontext])
+def test_values_and_gradients(loop, context):
+    loop.assert_agrees(lambda run, *leaves: outcome(run(*leaves, context=context), leaves))
+
+
+def test_a_direct_use_of_the_shared_tensor_adds_to_its_gradient(loop):
+    loop.assert_agrees(lambda run, x, shared: outcome([run(x, shared), shared**2], [x, shared]))
+
+
+def test_the_shared_tensor_need_not_be_a_leaf(loop):
+    loop.assert_agrees(lambda run, x, shared: outcome(run(x, shared.sin()), [x, shared]))
+
+
+def test_the_shared_tensor_may_be_frozen(loop):
+    loop.assert_agrees(lambda run, x, shared: outcome(run(x, shared.detach()), [x]))
+
+
+def test_backward_twice_accumulates_twice(loop):
+    def use(run, x, shared):
+        loss = probe(run(x, shared))
+        loss.backward(retain_graph=True)
+        loss.backward()
+        return x.grad, shared.grad
+
+    loop.assert_agrees(use)
+
+
+def test_a_pass_for_the_input_alone_is_not_counted_in_the_next(loop):
+    def use(run, x, shared):
+        loss = probe(run(x, shared))
+        first = torch.autograd.grad(loss, x, retain_graph=True)
+        loss.backward()
+        return first, x.grad, shared.grad
+
+    loop.assert_agrees(use)
+
+
+def test_separate_backward_passes_inside_one_recurrence(loop):
+    def use(run, x, shared):
+        with recurrence():
+            for scale in 1, 2:
+                probe(run(scale * x, shared)).backward()
+        return x.grad, shared.grad
+
+    loop.assert_agrees(use)
+
+
+def test_an_optimiser_may_step_inside_a_recurrence(loop):
+    def use(run, x, shared):
+        with recurrence():
+            for _ in range(2):
+                (gradient,) = torch.autograd.grad(probe(run(x, shared)), shared)
+                with torch.no_grad():
+                    shared -= 0.01 * gradient
+        return gradient
+
+    loop.assert_agrees(use)
+
+
+@pytest.mark.parametrize("name", ["linear", "lookup"])
+def test_double_backward(name):
+    def use(run, *leaves):
+        return outcome(torch.autograd.grad(probe(run(*leaves)), leaves, create_graph=True), leaves)
+
+    LOOPS[name].assert_agrees(use)
+
+
+@pytest.mark.parametrize("reentrant", [False, True], ids=["non-reentrant", "reentrant"])
+@pytest.mark.parametrize("around", ["each step", "the loop"])
+def test_checkpointing(loop, around, reentrant):
+    def checkpointed(function):
+        return partial(checkpoint, function, use_reentrant=reentrant)
+
+    def use(run, x, shared):
+        run = partial(run, wrap=checkpointed) if around == "each step" else checkpointed(run)
+        probe(run(x, shared)).backward()
+        return x.grad, shared.grad
+
+    loop.assert_agrees(use)
+
+
+def test_functional_gradients_for_each_sample(loop):
+    def use(run, x, shared):
+        gradient = torch.func.grad(lambda *leaves: run(*leaves).sum(), argnums=(0, 1))
+        return torch.func.vmap(gradient, in_dims=(0, None))(torch.stack([x, -x]), shared)
+
+    loop.assert_agrees(use)
+
+
+def test_forward_mode_derivatives(loop):
+    def use(run, x, shared):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(run(forward_ad.make_dual(x, x.cos()), shared))
+
+    loop.assert_agrees(use)
+
+
+@pytest.mark.parametrize("differentiated", [0, 1, 2], ids=["nothing", "the input", "everything"])
+def test_nothing_outlives_the_graph_even_without_the_garbage_collector(loop, differentiated):
+    def storages_used():
+        leaves = loop.leaves()
+        y = loop.run(loop.tuned, *leaves)
+        if differentiated:
+            torch.autograd.grad(y.sum(), leaves[:differentiated])
+        return [weakref.ref(tensor.untyped_storage()) for tensor in (y, *leaves)]
+
+    gc.disable()
+    try:
+        assert [storage() is None for storage in storages_used()] == [True] * 3
+    finally:
+        gc.enable()
