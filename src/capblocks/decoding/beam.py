@@ -64,6 +64,9 @@ def beam_search(
             ended = live.extended(t, rules.eos, log_probs[..., rules.eos])
             log_probs[..., rules.eos] = -torch.inf
             log_probs, words = top_k(log_probs, min(beams, log_probs.shape[-1]))
+            # A forbidden EOS is only for a hypothesis that has no word left.
+            needless = (ended.scores <= LAST_RESORT) & (log_probs[..., 0] > -torch.inf)
+            ended.scores.masked_fill_(needless, -torch.inf)
             best = (live.scores[..., None] + log_probs).flatten(1).topk(beams).indices
             parents, ranks = best // words.shape[-1], best % words.shape[-1]
             words, log_probs = select((words, log_probs), images, parents, ranks)
@@ -101,11 +104,9 @@ class _Hypotheses(NamedTuple):
 
     def extended(self, t: int, words: Tensor | int, log_probs: Tensor) -> "_Hypotheses":
         longer = map_tensors(Tensor.clone, self)
-        longer.tokens[..., t], longer.log_probs[..., t], longer.mask[..., t] = (
-            words,
-            log_probs,
-            True,
-        )
+        longer.tokens[..., t] = words
+        longer.log_probs[..., t] = log_probs
+        longer.mask[..., t] = True
         longer.scores.add_(log_probs)
         return longer
 

@@ -1,8 +1,10 @@
 """The rules on which word may come next, shared by greedy decoding, sampling and beam search."""
 
-from collections.abc import Collection
+import operator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +19,8 @@ LAST_RESORT = -1e30
 class Constraints:
     """The keyword options of every decoding function.
 
-    PAD, BOS and UNK are never generated. If the rules leave no word, the caption ends there.
+    PAD, BOS and UNK are never generated. If the rules leave no word, the caption ends there;
+    where that breaks a rule, greedy decoding and beam search score its EOS −1e30.
     """
 
     max_length: int = 20
@@ -44,12 +47,17 @@ class Constraints:
             )
         if self.no_repeat_ngram < 0:
             raise ValueError(f"no_repeat_ngram must not be negative, got {self.no_repeat_ngram}")
+        # Read once: an iterator would be spent after the first step.
+        for name in "banned", "bad_endings":
+            object.__setattr__(self, name, _integers(name, getattr(self, name)))
 
     def apply_(self, scores: Tensor, history: Tensor) -> Tensor:
         """Strike forbidden words from scores ``[B, G, V]``, given the history ``[B, G, t]``."""
         length = history.shape[-1]
-        reserved = {self.pad, self.bos, self.unk} - {self.eos, None}
-        scores.index_fill_(-1, _ids("banned", {*reserved, *self.banned}, scores), -torch.inf)
+        special = {self.pad, self.bos, self.eos, self.unk} - {None}
+        _check_ids("the special tokens", special, scores)
+        banned = {*special, *self.banned} - {self.eos}
+        scores.index_fill_(-1, _ids("banned", banned, scores), -torch.inf)
         if 0 < self.no_repeat_ngram <= length:
             ngrams = history.unfold(-1, self.no_repeat_ngram, 1)
             tail = history[..., None, length - self.no_repeat_ngram + 1 :]
@@ -65,16 +73,29 @@ class Constraints:
                 scores[..., self.eos].masked_fill_(dangling, LAST_RESORT)
             if length == self.max_length - 1:
                 scores.index_fill_(-1, endings, -torch.inf)
+        # A finished caption's EOS counts as a repeat, and a row of −∞ would give NaN gradients.
+        scores[..., self.eos].clamp_min_(LAST_RESORT)
         return scores
 
 
-def _ids(name: str, ids: set, scores: Tensor) -> Tensor:
-    vocab_size = scores.shape[-1]
+def _integers(name: str, ids: Iterable[Any]) -> tuple[int, ...]:
+    integers = []
     for index in ids:
-        if isinstance(index, str) or not 0 <= index < vocab_size:
-            raise ValueError(
-                f"{name} and the special tokens must be ids below {vocab_size}, got {index!r}"
-            )
+        try:
+            integers.append(operator.index(index))
+        except TypeError:
+            raise ValueError(f"{name} must be ids, as from Vocabulary.ids, got {index!r}") from None
+    return tuple(integers)
+
+
+def _check_ids(name: str, ids: set, scores: Tensor) -> None:
+    for index in ids:
+        if not 0 <= index < scores.shape[-1]:
+            raise ValueError(f"{name} must be ids below {scores.shape[-1]}, got {index}")
+
+
+def _ids(name: str, ids: set, scores: Tensor) -> Tensor:
+    _check_ids(name, ids, scores)
     if torch.compiler.is_compiling():
         return torch.tensor(sorted(ids), dtype=torch.long, device=scores.device)
     return _on_device(frozenset(map(int, ids)), scores.device)

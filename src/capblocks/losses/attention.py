@@ -54,7 +54,7 @@ class AttentionLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.reduction = check_reduction(reduction)
-        entities, interactions = set(entities), set(interactions)
+        entities, interactions = set(map(int, entities)), set(map(int, interactions))
         if both := entities & interactions:
             raise ValueError(f"ids {sorted(both)} are listed as entities and as interactions")
         for name, ids in ("is_entity", entities), ("is_interaction", interactions):
@@ -70,11 +70,13 @@ class AttentionLoss(nn.Module):
         check_shape("weights", weights, *targets.shape, "N")
         check_mask(mask, *targets.shape)
         real = torch.ones_like(targets, dtype=torch.bool) if mask is None else mask
+        # The gradient is 1 / share, and has to fit the weights' own type.
+        floor = max(1e-12, torch.finfo(weights.dtype).tiny)
         targets, weights = targets.where(real, 0), weights.to(wide_dtype(weights))
 
         def loss(share: Tensor, table: Tensor) -> Tensor:
             applies = table[targets] & real
-            share = share.where(applies, 1).clamp_min(1e-12)
+            share = share.where(applies, 1).clamp_min(floor)
             return reduce(-share.log(), applies, self.reduction)
 
         # Summing the rest stays accurate where 1 − m₀ would round to zero.

@@ -37,8 +37,9 @@ class EmbeddingReward(nn.Module):
     def __init__(self, network: VisualSemanticEmbedding, images: Tensor) -> None:
         super().__init__()
         check_shape("images", images, "images", network.caption_projection.out_features)
-        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self.network = copy.deepcopy(network).requires_grad_(False)
         self.register_buffer("images", images.detach(), persistent=False)
+        self.eval()
 
     def train(self, mode: bool = True) -> "EmbeddingReward":
         return super().train(False)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -10,6 +11,7 @@ from capblocks.text.tokenizer import tokenize
 from capblocks.tokens import BOS, EOS, PAD, UNK
 
 Caption = str | Sequence[str]
+T = TypeVar("T")
 
 # The tokenizer lower-cases, so no caption can spell one of these.
 _SPECIAL = ("<PAD>", "<BOS>", "<EOS>", "<UNK>")
@@ -17,6 +19,13 @@ _SPECIAL = ("<PAD>", "<BOS>", "<EOS>", "<UNK>")
 
 def _words(caption: Caption) -> Sequence[str]:
     return tokenize(caption) if isinstance(caption, str) else caption
+
+
+def _several(name: str, items: Iterable[T]) -> Iterable[T]:
+    """A lone string would be taken letter by letter."""
+    if isinstance(items, str):
+        raise TypeError(f"{name} must be a list, got the string {items!r}")
+    return items
 
 
 class Vocabulary:
@@ -37,18 +46,20 @@ class Vocabulary:
     pad, bos, eos, unk = PAD, BOS, EOS, UNK
 
     def __init__(self, words: Iterable[str]) -> None:
-        self.words = tuple(words)
+        self.words = tuple(_several("words", words))
         self.tokens = _SPECIAL + self.words
-        self._ids = {token: index for index, token in enumerate(self.tokens)}
-        if len(self._ids) < len(self.tokens):
+        # Words alone, so that no caption's text can smuggle in a special id.
+        self._ids = {word: index for index, word in enumerate(self.words, len(_SPECIAL))}
+        if len(set(self.tokens)) < len(self.tokens):
             repeated = [token for token, count in Counter(self.tokens).items() if count > 1]
             raise ValueError(f"words must be distinct and not reserved, got {repeated} again")
 
     @classmethod
     def build(cls, captions: Iterable[Caption], *, min_count: int = 5) -> "Vocabulary":
         """The words seen at least ``min_count`` times, most frequent first."""
-        counts = Counter(chain.from_iterable(map(_words, captions)))
+        counts = Counter(chain.from_iterable(map(_words, _several("captions", captions))))
         kept = [word for word, count in counts.items() if count >= min_count]
+        kept = [word for word in kept if word not in _SPECIAL]
         return cls(sorted(kept, key=lambda word: (-counts[word], word)))
 
     def __len__(self) -> int:
@@ -65,7 +76,7 @@ class Vocabulary:
 
     def ids(self, words: Iterable[str]) -> list[int]:
         """The ids of those words that are known, as for ``banned`` and ``bad_endings``."""
-        return [self._ids[word] for word in words if word in self._ids]
+        return [self._ids[word] for word in _several("words", words) if word in self._ids]
 
     def encode(self, caption: Caption) -> list[int]:
         """A caption's ids, with UNK for unknown words and without EOS."""
@@ -77,10 +88,11 @@ class Vocabulary:
         Scores against these are the scores against the text, and a generated UNK matches nothing.
         """
         ids = dict(self._ids)
-        return [
-            [[ids.setdefault(word, len(ids)) for word in _words(caption)] for caption in captions]
-            for captions in references
-        ]
+
+        def encode(caption: Caption) -> list[int]:
+            return [ids.setdefault(word, len(_SPECIAL) + len(ids)) for word in _words(caption)]
+
+        return [[*map(encode, _several("an image's captions", each))] for each in references]
 
     def decode(self, ids: Tensor | Iterable[int]) -> str:
         """One caption's text, up to its first EOS."""
