@@ -1,5 +1,6 @@
 """How much tensor memory a call needs."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ def peak_memory(function: Callable[[], object], device: torch.device | str) -> i
 
 
 def _cpu_peak(function: Callable[[], object]) -> int:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
     # The CPU allocator keeps no statistics, but it tells the profiler of every block.
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         function()

@@ -1,0 +1,64 @@
+"""A report as a picture."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from capblocks.bench.table import describe_setup
+from capblocks.errors import InputError, import_extra
+
+if TYPE_CHECKING:
+    from capblocks.bench.results import Report
+
+_STYLES = {"eager": ("#0072b2", "o", -0.18), "compiled": ("#d55e00", "D", 0.18)}
+_INCHES_A_ROW = 0.24
+
+
+def check_plot_path(path: Path) -> None:
+    """Raise if a plot couldn't be saved there, so that a caller can ask before it measures."""
+    formats = _new_figure().canvas.get_supported_filetypes()
+    if path.suffix[1:].lower() not in formats:
+        raise InputError(f"can't tell a plot's format from {path}; end it in .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise InputError(f"can't write {path}: there is no folder {path.parent}")
+
+
+def save_plot(report: Report, path: Path) -> None:
+    """One line for each row: its time on the left, its share of the ceiling on the right."""
+    check_plot_path(path)
+    rows = report.rows
+    figure = _new_figure(figsize=(11, 1.6 + _INCHES_A_ROW * len(rows)), layout="constrained")
+    times, shares = figure.subplots(1, 2, sharey=True)
+    for mode, (color, marker, offset) in _STYLES.items():
+        found = {y + offset: m for y, row in enumerate(rows) if (m := getattr(row, mode))}
+        if not found:
+            continue
+        ys, measured = list(found), found.values()
+        medians, errors = [1e3 * m.median for m in measured], [500 * m.spread for m in measured]
+        times.errorbar(medians, ys, xerr=errors, fmt=marker, ms=4, color=color, label=mode)
+        shares.barh(ys, [100 * m.ceiling_share for m in measured], height=0.36, color=color)
+
+    labels = [f"{row.name}  {row.size}, {row.dtype}, {row.direction}" for row in rows]
+    times.set_yticks(range(len(rows)), labels, fontsize=8)
+    times.set(xscale="log", ylim=(len(rows) - 0.5, -0.5))
+    times.set_xlabel("ms a call (median, interquartile range)")
+    shares.set(
+        xlabel="% of the matmul or bandwidth ceiling", xlim=(0, max(100, *shares.get_xlim()))
+    )
+    for axes in times, shares:
+        axes.grid(axis="x", alpha=0.3)
+        axes.set_axisbelow(True)
+        for y in range(0, len(rows), 2):
+            axes.axhspan(y - 0.5, y + 0.5, color="0.95", zorder=0)
+    figure.legend(loc="outside lower right", ncols=2, frameon=False)
+    figure.suptitle(describe_setup(report), fontsize=10)
+    try:
+        figure.savefig(path, dpi=130)
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from error
+
+
+def _new_figure(**options: Any) -> Any:
+    # Unlike pyplot, a bare Figure needs no display and leaves the caller's own plots alone.
+    return import_extra("matplotlib.figure", extra="plots").Figure(**options)
