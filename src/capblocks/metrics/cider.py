@@ -9,7 +9,7 @@ from capblocks.metrics.frequencies import DocumentFrequencies
 from capblocks.metrics.references import NOTHING, ORDERS, Captions, occurrences
 
 _SIGMA = 6.0
-_CAPTIONS_AT_ONCE = 4096
+_WORD_PAIRS_AT_ONCE = 2**21
 
 
 class CiderD(nn.Module):
@@ -34,7 +34,10 @@ class CiderD(nn.Module):
         self.references = references
         self.frequencies = DocumentFrequencies(references if corpus is None else corpus)
         norms = torch.empty(ORDERS, len(references.lengths), dtype=torch.float64)
-        for captions in references.lengths.argsort().split(_CAPTIONS_AT_ONCE):
+        left = references.lengths.argsort(descending=True)
+        while len(left):
+            fit = 1 + _WORD_PAIRS_AT_ONCE // (1 + int(references.lengths[left[0]])) ** 2
+            captions, left = left[:fit], left[fit:]
             norms[:, captions] = self._weigh(references.padded(captions))[2]
         # Held as integer bits, so that casting an enclosing model to half precision spares them.
         self.register_buffer("reference_norms", norms.view(torch.int64), persistent=False)
