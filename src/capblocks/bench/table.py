@@ -36,6 +36,8 @@ def format_table(report: Report) -> str:
         lines.append(line(cells))
     reasons = dict.fromkeys(row.not_compiled or "" for row in report.rows)
     details = [f"Compiling {reason}" for reason in reasons if ":" in reason]
+    if "skipped" in reasons:
+        details.append("To compile the skipped rows, pass --compile (compile=True in Python).")
     return "\n".join([*lines, "", _LEGEND, *details])
 
 
