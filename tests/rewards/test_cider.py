@@ -130,6 +130,14 @@ def test_what_follows_the_first_eos_is_ignored():
     assert score(reward, [4, 5, EOS, 6, 7, EOS, -9]) == score(reward, [4, 5, EOS])
 
 
+@pytest.mark.parametrize("offset", [65_000, 65_520, 2**20, 2**61])
+def test_the_size_of_the_ids_makes_no_difference(offset):
+    shifted = [[[word + offset for word in words] for words in image] for image in REFERENCES]
+    expected = score(CiderDReward(REFERENCES, EOS), [4, 5, 6, 99, EOS])
+    words = [word + offset for word in (4, 5, 6, 99)]
+    assert score(CiderDReward(shifted, EOS), [*words, EOS]) == expected > 0
+
+
 def test_unk_matches_nothing():
     vocabulary, texts = Vocabulary(["a", "runs"]), [["a zebra runs"], ["a"]]
     lossy = [[vocabulary.encode(text) for text in image] for image in texts]
@@ -165,7 +173,6 @@ def test_compiles_to_one_graph():
         ([[[4]], []], "image 1 has none"),
         ([[[4]], [[5, EOS]]], "without EOS"),
         ([[[4]], [[-1]]], "must not be negative"),
-        ([[[4]], [[2**61]]], "too large"),
     ],
 )
 def test_impossible_references_are_refused(references, message):

@@ -9,10 +9,10 @@ from capblocks.decoding.constraints import LAST_RESORT, Constraints
 from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
 from capblocks.ops.choose import top_k
 from capblocks.ops.eager import is_eager_cpu
-from capblocks.ops.log_probs import apply_head
+from capblocks.ops.log_probs import head_logits, log_normalizer
 from capblocks.ops.masked import wide_dtype
 from capblocks.ops.recurrence import recurrence
-from capblocks.ops.trees import map_tensors, select
+from capblocks.ops.trees import select
 
 
 @torch.no_grad()
@@ -58,20 +58,25 @@ def beam_search(
     with recurrence():
         for t in range(rules.max_length):
             hidden, state = model.step(words, state, memory)
-            log_probs = apply_head(model.head, hidden).log_softmax(-1, dtype=live.scores.dtype)
-            rules.apply_(log_probs, live.tokens[..., :t])
+            logits = head_logits(model.head, hidden)
+            normalizer = log_normalizer(logits)
+            rules.apply_(logits, live.tokens[..., :t])
 
-            ended = live.extended(t, rules.eos, log_probs[..., rules.eos])
-            log_probs[..., rules.eos] = -torch.inf
-            log_probs, words = top_k(log_probs, min(beams, log_probs.shape[-1]))
+            ended = live.extended(t, rules.eos, logits[..., rules.eos] - normalizer[..., 0])
+            logits[..., rules.eos] = -torch.inf
+            logits, words = top_k(logits, min(beams, logits.shape[-1]))
+            log_probs = logits - normalizer
             # A forbidden EOS is only for a hypothesis that has no word left.
-            needless = (ended.scores <= LAST_RESORT) & (log_probs[..., 0] > -torch.inf)
+            needless = (ended.scores < LAST_RESORT / 2) & (log_probs[..., 0] > -torch.inf)
             ended.scores.masked_fill_(needless, -torch.inf)
             best = (live.scores[..., None] + log_probs).flatten(1).topk(beams).indices
-            parents, ranks = best // words.shape[-1], best % words.shape[-1]
-            words, log_probs = select((words, log_probs), images, parents, ranks)
-            live, state = select((live, state), images, parents)
-            live = live.extended(t, words, log_probs)
+            parents = best // words.shape[-1]
+            words, log_probs = (
+                words.flatten(1).gather(1, best),
+                log_probs.flatten(1).gather(1, best),
+            )
+            live = live.at(images, parents).extended(t, words, log_probs)
+            state = select(state, images, parents)
 
             cutoff = torch.cat([live.scores, ended.scores], 1).topk(beams).values[:, -1:]
             ended.scores.masked_fill_(ended.scores < cutoff, -torch.inf)
@@ -103,7 +108,7 @@ class _Hypotheses(NamedTuple):
         return _Hypotheses(tokens, log_probs, log_probs.bool(), log_probs[..., 0] - torch.inf)
 
     def extended(self, t: int, words: Tensor | int, log_probs: Tensor) -> "_Hypotheses":
-        longer = map_tensors(Tensor.clone, self)
+        longer = _Hypotheses(*(part.clone() for part in self))
         longer.tokens[..., t] = words
         longer.log_probs[..., t] = log_probs
         longer.mask[..., t] = True
@@ -115,5 +120,8 @@ class _Hypotheses(NamedTuple):
 
     def merged(self, other: "_Hypotheses", images: Tensor) -> "_Hypotheses":
         """The best of both, as many as this holds."""
-        both = map_tensors(lambda *parts: torch.cat(parts, 1), self, other)
-        return select(both, images, both.scores.topk(self.scores.shape[1]).indices)
+        both = _Hypotheses(*(torch.cat(parts, 1) for parts in zip(self, other, strict=True)))
+        return both.at(images, both.scores.topk(self.scores.shape[1]).indices)
+
+    def at(self, *index: Tensor) -> "_Hypotheses":
+        return _Hypotheses(*(part[index] for part in self))

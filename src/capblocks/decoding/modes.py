@@ -7,14 +7,15 @@ from torch import nn
 
 
 @contextmanager
-def evaluating(model: object) -> Iterator[None]:
+def evaluating(*models: object) -> Iterator[None]:
     """Eval mode, after which each submodule gets back its own mode."""
-    modules = list(model.modules()) if isinstance(model, nn.Module) else []
-    modes = [module.training for module in modules]
-    if modules:
-        modules[0].eval()
+    roots = [model for model in models if isinstance(model, nn.Module)]
+    modes = [(module, module.training) for root in roots for module in root.modules()]
     try:
+        for root in roots:
+            root.eval()
         yield
     finally:
-        for module, training in zip(modules, modes, strict=True):
-            module.training = training
+        for module, training in modes:  # parents first, so that each child has the last word
+            if module.training != training:
+                module.train(training)

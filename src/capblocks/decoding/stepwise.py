@@ -11,7 +11,7 @@ from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
 from capblocks.ops import choose
 from capblocks.ops.eager import is_eager_cpu
-from capblocks.ops.log_probs import apply_head, target_log_probs
+from capblocks.ops.log_probs import by_rows, head_logits, log_normalizer, target_log_probs
 from capblocks.ops.masked import wide_dtype
 from capblocks.ops.recurrence import recurrence
 
@@ -34,9 +34,9 @@ def greedy(model: Captioner, inputs: Any, **constraints: Any) -> Decoded:
     rules = Constraints(**constraints)
 
     def likeliest(logits: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
-        log_probs = logits.log_softmax(-1, dtype=wide_dtype(logits))
-        best, words = choose.top_k(rules.apply_(log_probs, history), 1)
-        return words.squeeze(-1), best.squeeze(-1)
+        normalizer = log_normalizer(logits)
+        best, words = choose.top_k(rules.apply_(logits, history), 1)
+        return words.squeeze(-1), (best - normalizer).squeeze(-1)
 
     return _generate(model, inputs, 1, rules, likeliest)
 
@@ -80,12 +80,10 @@ def sample(
         raise ValueError(f"top_p must be above 0 and at most 1, got {top_p}")
 
     def drawn(logits: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
-        logits = logits.to(wide_dtype(logits), copy=True)
-        if temperature != 1:
-            logits /= temperature
+        logits = logits.clone() if temperature == 1 else logits.to(wide_dtype(logits)) / temperature
         # Autograd needn't see the struck words: with no probability, they get no gradient.
         _truncate_(rules.apply_(logits.detach(), history), top_k, top_p)
-        words = choose.draw(logits.detach().softmax(-1), generator)
+        words = by_rows(lambda rows: choose.draw(rows.softmax(-1), generator), logits.detach())
         return words, target_log_probs(logits, words)
 
     return _generate(model, inputs, samples, rules, drawn)
@@ -96,7 +94,7 @@ def _truncate_(logits: Tensor, top_k: int | None, top_p: float | None) -> None:
         return
     kept, words = choose.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))
     if top_p not in (None, 1):
-        probs = kept.softmax(-1)
+        probs = kept.softmax(-1, dtype=wide_dtype(kept))
         kept = kept.masked_fill(probs.cumsum(-1) - probs >= top_p, -torch.inf)
     logits.fill_(-torch.inf).scatter_(-1, words, kept)
 
@@ -113,7 +111,7 @@ def _generate(
     with recurrence():
         for _ in range(rules.max_length):
             hidden, state = model.step(words, state, memory)
-            words, log_prob = chooser(apply_head(model.head, hidden), history)
+            words, log_prob = chooser(head_logits(model.head, hidden), history)
             words = words.where(unfinished, rules.pad)
             history = torch.cat([history, words[..., None]], -1)
             log_probs.append(log_prob.where(unfinished, 0))

@@ -10,8 +10,8 @@ from torch import Tensor
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.protocol import Captioner, leading_tensor
 from capblocks.ops.choose import draw
-from capblocks.ops.log_probs import apply_head
-from capblocks.ops.masked import wide_dtype, zero_padding
+from capblocks.ops.log_probs import by_rows, head_logits
+from capblocks.ops.masked import zero_padding
 from capblocks.ops.scan import Step, scan
 from capblocks.ops.shapes import check_shape
 from capblocks.tokens import BOS, EOS, PAD, caption_mask
@@ -83,10 +83,11 @@ def _self_fed(step: Step, model: Captioner, chance: float, rules: Constraints) -
         state, hidden = carried
         if hidden is not None:
             with torch.no_grad():
-                logits = apply_head(model.head, hidden)
-                logits = rules.apply_(logits.to(wide_dtype(logits)), tokens[..., None][..., :0])
+                logits = rules.apply_(head_logits(model.head, hidden), tokens[..., None][..., :0])
                 replaced = torch.rand(tokens.shape, device=tokens.device) < chance
-                tokens = draw(logits.softmax(-1)).where(replaced, tokens)
+                tokens = by_rows(lambda rows: draw(rows.softmax(-1)), logits).where(
+                    replaced, tokens
+                )
         output, state = step(tokens, state, memory)
         return output, (state, (output if isinstance(output, Tensor) else output[0]).detach())
 

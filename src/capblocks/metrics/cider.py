@@ -56,8 +56,8 @@ class CiderD(nn.Module):
         captions, real = self.references.of_images(image_index)  # [R, B]
         counts, weights, norms = self._weigh(candidates)
         theirs = occurrences(candidates[:, None], self.references.padded(captions[:, None]))
-        clipped = torch.minimum(counts[:, :, None], theirs).double() * theirs  # [n, T, R, G, B]
-        dots = clipped.mul_((weights / counts.clamp_min(1))[:, :, None]).sum(1)
+        clipped = torch.minimum(counts[:, :, None], theirs).int() * theirs.int()  # [n, T, R, G, B]
+        dots = clipped.double().mul_((weights / counts.clamp_min(1))[:, :, None]).sum(1)
         reference_norms = self.reference_norms.view(torch.float64)[:, captions[:, None]]
         similarity = (dots * norms[:, None] * reference_norms).mean(0)
         gap = (candidates != NOTHING).sum(0) - self.references.lengths[captions[:, None]]

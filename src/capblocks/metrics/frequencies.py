@@ -1,20 +1,27 @@
 """In how many images' references each n-gram occurs."""
 
+import random
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.metrics.references import NOTHING, ORDERS, Captions
 
-_PAST_THE_END = 2**62
+_LARGEST_EXACT_RADIX = 2**16
+_MIXING_RADIX = -0x61C8864680B583EB  # 2^64 over the golden ratio, as a signed integer
+_EVICTION_ROUNDS = 500
 
 
 class DocumentFrequencies(nn.Module):
-    """The corpus's n-grams as a tree of sorted keys, one level for each order.
+    """A hash table from n-grams to counts, in which a lookup is two probes and no search.
 
-    An n-gram's key joins its last token to the rank of its first n − 1 tokens in the level above.
-    That fits 64 bits for any vocabulary, where packing four ids would stop at 55,000 words.
+    An n-gram's key is its ids as the digits of a 64-bit number. Ids past 65,533 don't fit, and
+    make it a fingerprint instead, which two given n-grams share with a chance of about 2^-64.
     """
+
+    keys: Tensor
+    counts: Tensor
 
     def __init__(self, corpus: Captions) -> None:
         super().__init__()
@@ -24,38 +31,71 @@ class DocumentFrequencies(nn.Module):
                 "every caption scores 0; supply the references of a larger corpus for statistics"
             )
         self.images = len(corpus)
+        self.unseen = int(corpus.tokens.max()) + 1  # stands for every id that the corpus lacks
+        fits = self.unseen + 2 <= _LARGEST_EXACT_RADIX
+        self.radix = _LARGEST_EXACT_RADIX if fits else _MIXING_RADIX
+        keys, counts = self._count(corpus)
+        self.bits, self.multipliers, entries = _cuckoo_table(keys)
+        # An empty slot holds −1, which picks the padding: a key that no n-gram has.
+        self.register_buffer("keys", F.pad(keys, (0, 1))[entries], persistent=False)
+        self.register_buffer("counts", F.pad(counts, (0, 1))[entries], persistent=False)
+
+    def _keys(self, tokens: Tensor) -> Tensor:
+        """Of the n-gram at each position, ``[ORDERS, T, ...]``; any number where none fits."""
+        digits = tokens.clamp_max(self.unseen) - NOTHING
+        keys = digits.expand(ORDERS, *digits.shape).contiguous()
+        for n in range(1, min(ORDERS, len(tokens))):
+            keys[n, :-n] = digits[n:].add(keys[n - 1, :-n], alpha=self.radix)
+        return keys
+
+    def _count(self, corpus: Captions) -> tuple[Tensor, Tensor]:
         tokens = corpus.tokens[:-1]
-        self.base = int(corpus.tokens.max()) + 1
-        if self.base * (len(tokens) + 1) >= _PAST_THE_END:
-            raise ValueError(f"token id {self.base - 1} is too large to be a vocabulary's")
         image = torch.arange(len(corpus)).repeat_interleave(corpus.counts)
         image = image.repeat_interleave(corpus.lengths)
-        ends = (corpus.starts + corpus.lengths).repeat_interleave(corpus.lengths)
-        starts, ranks = torch.arange(len(tokens)), torch.zeros_like(tokens)
-        for n in range(ORDERS):
-            fits = starts + n < ends[starts]
-            starts = starts[fits]
+        room = (corpus.starts + corpus.lengths).repeat_interleave(corpus.lengths)
+        room -= torch.arange(len(tokens))
+        distinct, counts = [], []
+        for n, keys in enumerate(self._keys(tokens)):
             # The sort is stable, so each n-gram's occurrences stay grouped by image.
-            keys, order = (ranks[fits] * self.base + tokens[starts + n]).sort(stable=True)
-            starts = starts[order]
+            keys, order = keys[room > n].sort(stable=True)
             keys, ranks = keys.unique_consecutive(return_inverse=True)
-            documents = (ranks * len(corpus) + image[starts]).unique_consecutive()
-            counts = (documents // len(corpus)).bincount(minlength=len(keys))
-            # The last entry stands for every n-gram that the corpus lacks.
-            self.register_buffer(f"keys{n}", F.pad(keys, (0, 1), value=_PAST_THE_END), False)
-            self.register_buffer(f"counts{n}", F.pad(counts, (0, 1), value=1).int(), False)
+            documents = (ranks * len(corpus) + image[room > n][order]).unique_consecutive()
+            frequencies = (documents // len(corpus)).bincount(minlength=len(keys))
+            # Most n-grams occur in one image, and weigh the same as those that occur in none.
+            distinct.append(keys[frequencies > 1])
+            counts.append(frequencies[frequencies > 1].int())
+        return torch.cat(distinct), torch.cat(counts)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """max(1, frequency) of the n-gram at each position: ``[T, ...] -> [ORDERS, T, ...]``."""
-        frequencies = torch.ones(ORDERS, *tokens.shape, dtype=torch.int32, device=tokens.device)
-        known = (tokens != NOTHING) & (tokens < self.base)
-        ranks, found = torch.zeros_like(tokens), known
-        for n in range(min(ORDERS, len(tokens))):
-            keys, counts = getattr(self, f"keys{n}"), getattr(self, f"counts{n}")
-            if n:
-                ranks, found = ranks[:-1], found[:-1] & known[n:]
-            wanted = (ranks * self.base + tokens[n:]).where(found, _PAST_THE_END)
-            ranks = torch.searchsorted(keys, wanted.contiguous())
-            found = found & (keys.take(ranks) == wanted)
-            frequencies[n, : len(ranks)] = counts.take(ranks.where(found, -1))
-        return frequencies
+        keys = self._keys(tokens).flatten()
+        first, second = (_slots(keys, self.bits, multiplier) for multiplier in self.multipliers)
+        slots = first.where(self.keys.index_select(0, first) == keys, second)
+        counts = self.counts.index_select(0, slots) * self.keys.index_select(0, slots).eq_(keys)
+        return counts.clamp_min_(1).view(ORDERS, *tokens.shape)
+
+
+def _slots(keys: Tensor, bits: int, multiplier: int) -> Tensor:
+    return (keys * multiplier).bitwise_right_shift_(64 - bits).bitwise_and_(2**bits - 1)
+
+
+def _cuckoo_table(keys: Tensor) -> tuple[int, list[int], Tensor]:
+    """Place each key in one of its two slots, and return which key each slot holds.
+
+    All keys without a slot claim one at once, and those that they evict try their other one.
+    """
+    bits, rng = (3 * len(keys) + 1).bit_length(), random.Random(0)
+    while True:
+        multipliers = [rng.randrange(-(2**63), 2**63) | 1 for _ in range(2)]
+        first, second = (_slots(keys, bits, multiplier) for multiplier in multipliers)
+        entries = torch.full((2**bits,), -1)
+        homeless, wanted = torch.arange(len(keys)), first
+        for _ in range(_EVICTION_ROUNDS):
+            before = entries[wanted]
+            entries[wanted] = homeless
+            homeless = before.where(entries[wanted] == homeless, homeless)
+            homeless, lost = homeless[homeless >= 0], wanted[homeless >= 0]
+            if not len(homeless):
+                return bits, multipliers, entries
+            wanted = first[homeless] + second[homeless] - lost
+        bits += rng.random() < 0.25  # new hash functions nearly always do; now and then, grow

@@ -81,11 +81,10 @@ def occurrences(tokens: Tensor, others: Tensor) -> Tensor:
     Shapes: ``[T, ...]`` and ``[L, ...]``, broadcast over the rest -> ``[ORDERS, T, ...]``.
     Positions come first so that every operation runs along the long, contiguous batch axes.
     """
-    same = (tokens != others[:, None].where(others[:, None] != NOTHING, NOTHING - 1)).logical_not_()
-    same = same.view(torch.uint8)
+    same = tokens == others.where(others != NOTHING, NOTHING - 1)[:, None]
+    match = same = same.view(torch.uint8)
     dtype = torch.uint8 if len(others) < 256 else torch.int32
     counts = same.new_zeros(ORDERS, *same.shape[1:], dtype=dtype)
-    match = same
     for n in range(min(ORDERS, len(tokens), len(others))):
         match = match[:-1, :-1] & same[n:, n:] if n else match
         counts[n, : len(tokens) - n] = match.sum(0, dtype=dtype)

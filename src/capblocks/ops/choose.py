@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-_BLOCK = 64
+_COLUMNS = 128
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """``scores.topk(k)``. On the CPU only the k blocks with the highest maxima are searched."""
-    blocks, rest = divmod(scores.shape[-1], _BLOCK)
-    if not scores.is_cpu or blocks < 4 * k:
+    """``scores.topk(k)``. On the CPU only the k best columns of a folded row are searched."""
+    rows, rest = divmod(scores.shape[-1], _COLUMNS)
+    if not scores.is_cpu or rows < 4 or 4 * k > _COLUMNS:
         return scores.topk(k)
-    whole = scores[..., : blocks * _BLOCK].unflatten(-1, (blocks, _BLOCK))
-    best = whole.amax(-1).topk(k, sorted=False).indices
-    inside = (best[..., None] * _BLOCK + torch.arange(_BLOCK)).flatten(-2)
-    tail = torch.arange(blocks * _BLOCK, scores.shape[-1]).expand(*scores.shape[:-1], rest)
+    folded = scores[..., : rows * _COLUMNS].unflatten(-1, (rows, _COLUMNS))
+    columns = folded.amax(-2).topk(k, sorted=False).indices
+    inside = (columns[..., None] + torch.arange(0, rows * _COLUMNS, _COLUMNS)).flatten(-2)
+    tail = torch.arange(rows * _COLUMNS, scores.shape[-1]).expand(*scores.shape[:-1], rest)
     candidates = torch.cat([inside, tail], -1)
     values, chosen = scores.gather(-1, candidates).topk(k)
     return values, candidates.gather(-1, chosen)

@@ -10,6 +10,7 @@ def is_eager(*tensors: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and not torch.jit.is_tracing()
         and not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
         and all(type(tensor) in (Tensor, nn.Parameter) for tensor in tensors)
     )
 

@@ -1,7 +1,7 @@
 """``F.linear``, tuned for the CPU and for recurrent loops. Elsewhere it is ``F.linear`` itself."""
 
 import platform
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from capblocks.ops.recurrence import defer_gradient, in_recurrence, shared
 
 # Below this many weights, the Python around a product costs more than tuning it saves.
 _SMALLEST_TUNED = 2**15
+# Enough rows for a weight gradient to run at full speed; waiting for more only holds memory.
+_ROWS_A_GRADIENT = 800
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -20,7 +22,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     On x86 CPUs the product runs in oneDNN, which ships with PyTorch and, unlike its default for
     float32, uses the whole vector unit on every make of processor. Inside a :func:`recurrence`
-    the weight is cast and packed once, and one product gives its gradient for all steps.
+    the weight is cast and packed once, and one product gives its gradient for many steps.
     """
     if not is_eager_cpu(x, weight) or weight.numel() < _SMALLEST_TUNED or x.numel() == 0:
         return F.linear(x, weight, bias)
@@ -69,19 +71,9 @@ class _Weight:
 
     def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
         self.dense = weight.detach().to(dtype).contiguous()
-        self.reused = in_recurrence()
+        pack = torch.ops.mkldnn._reorder_linear_weight
+        self.packed = pack(self.dense) if in_recurrence() else self.dense
         self.alias, self.records = defer_gradient(weight, _weight_gradient)
-
-    @cached_property
-    def forward(self) -> Tensor:
-        return self._packed(self.dense)
-
-    @cached_property
-    def backward(self) -> Tensor:
-        return self._packed(self.dense.T)
-
-    def _packed(self, matrix: Tensor) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(matrix) if self.reused else matrix
 
 
 class _Linear(torch.autograd.Function):
@@ -91,7 +83,7 @@ class _Linear(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.prepared = prepared
-        y = _product(x, prepared.forward, None if bias is None else bias.to(x.dtype))
+        y = _product(x, prepared.packed, None if bias is None else bias.to(x.dtype).contiguous())
         return y.detach()  # a view made in here couldn't be changed in place by the caller
 
     @staticmethod
@@ -100,13 +92,13 @@ class _Linear(torch.autograd.Function):
         rows, grad = x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1]).contiguous()
         grad_x = grad_weight = grad_bias = None
         if ctx.needs_input_grad[0]:
-            matrix = weight.to(x.dtype).T if torch.is_grad_enabled() else ctx.prepared.backward
-            grad_x = _product(grad, matrix).view(x.shape)
-        # Waiting for the other steps pays only while a step's rows are smaller than the weight.
-        if ctx.needs_input_grad[1] and len(rows) < min(weight.shape):
-            ctx.prepared.records.add(rows, grad)
-        elif ctx.needs_input_grad[1]:
-            grad_weight = _weight_gradient([rows], [grad])
+            matrix = weight.to(x.dtype) if torch.is_grad_enabled() else ctx.prepared.dense
+            grad_x = _product(grad, matrix.T).view(x.shape)
+        if ctx.needs_input_grad[1]:
+            records = ctx.prepared.records
+            records.add(rows, grad)
+            if sum(len(waiting) for waiting, _ in records.waiting()) >= _ROWS_A_GRADIENT:
+                grad_weight = _weight_gradient(*records.take())
         if ctx.needs_input_grad[2]:
             grad_bias = grad.sum(0)
         return grad_x, grad_weight, grad_bias, None

@@ -1,5 +1,10 @@
-"""From hidden vectors to the log-probabilities of chosen words."""
+"""From hidden vectors to the log-probabilities of chosen words.
 
+Probabilities are float32 at least. On the CPU they are made a few rows at a time, so that a
+vocabulary-sized float32 tensor never has to leave the cache.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +13,8 @@ from torch import Tensor, nn
 from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.linear import linear
 from capblocks.ops.masked import wide_dtype
+
+_LOGITS_IN_CACHE = 2**18
 
 
 def apply_head(head: nn.Module, hidden: Tensor) -> Tensor:
@@ -18,17 +25,40 @@ def apply_head(head: nn.Module, hidden: Tensor) -> Tensor:
     return head(hidden)
 
 
+def head_logits(head: nn.Module, hidden: Tensor) -> Tensor:
+    """The same, in a type with float32's range, so that constraints can be written into them."""
+    logits = apply_head(head, hidden)
+    return logits.float() if logits.dtype == torch.float16 else logits
+
+
+def by_rows(function: Callable[..., Tensor], logits: Tensor, *others: Tensor) -> Tensor:
+    """``function(logits, *others)`` on widened logits ``[..., V]``. It must treat rows alone."""
+    wide, rows = wide_dtype(logits), max(2, _LOGITS_IN_CACHE // logits.shape[-1])
+    if logits.numel() <= _LOGITS_IN_CACHE or not is_eager_cpu(logits) or logits.ndim < 2:
+        return function(logits.to(wide), *others)
+    blocks = (x.flatten(0, logits.ndim - 2).split(rows) for x in (logits, *others))
+    parts = [function(block.to(wide), *rest) for block, *rest in zip(*blocks, strict=True)]
+    return torch.cat(parts).unflatten(0, logits.shape[:-1])
+
+
+def log_normalizer(logits: Tensor) -> Tensor:
+    """``logsumexp`` over the words, as ``[..., 1]``, by way of the faster fused softmax."""
+    return by_rows(lambda x: x.amax(-1, True) - x.log_softmax(-1).amax(-1, True), logits)
+
+
 def target_log_probs(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """(1 − ε) log p(target) + ε mean(log p): ``[..., V]``, ``[...]`` -> ``[...]``."""
-    if is_eager_cpu(logits):
-        return _TargetLogProbs.apply(logits, targets, smoothing)
-    return _target_log_probs(logits, targets, smoothing)
+    compute = _TargetLogProbs.apply if is_eager_cpu(logits) else _target_log_probs
+    return compute(logits, targets, smoothing)
 
 
 def _target_log_probs(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    log_probs = logits.log_softmax(-1, dtype=wide_dtype(logits))
-    chosen = log_probs.gather(-1, targets[..., None]).squeeze(-1)
-    return chosen.lerp(log_probs.mean(-1), smoothing) if smoothing else chosen
+    def smoothed(logits: Tensor, targets: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(-1)
+        chosen = log_probs.gather(-1, targets[..., None]).squeeze(-1)
+        return chosen.lerp(log_probs.mean(-1), smoothing) if smoothing else chosen
+
+    return by_rows(smoothed, logits, targets)
 
 
 class _TargetLogProbs(torch.autograd.Function):
@@ -43,9 +73,12 @@ class _TargetLogProbs(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         logits, targets = ctx.saved_tensors
-        grad = grad[..., None]
-        probs = logits.softmax(-1, dtype=grad.dtype)
-        result = probs * -grad if torch.is_grad_enabled() else probs.mul_(-grad)
-        if ctx.smoothing:
-            result += grad * (ctx.smoothing / logits.shape[-1])
-        return result.scatter_add_(-1, targets[..., None], grad * (1 - ctx.smoothing)), None, None
+
+        def gradient(block: Tensor, targets: Tensor, grad: Tensor) -> Tensor:
+            probs = block.softmax(-1)
+            result = probs * -grad if torch.is_grad_enabled() else probs.mul_(-grad)
+            if ctx.smoothing:
+                result += grad * (ctx.smoothing / block.shape[-1])
+            return result.scatter_add_(-1, targets, grad * (1 - ctx.smoothing)).to(logits.dtype)
+
+        return by_rows(gradient, logits, targets[..., None], grad[..., None]), None, None

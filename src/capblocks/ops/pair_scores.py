@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
 
 from capblocks.ops import pair_kernels
 from capblocks.ops.eager import is_eager
@@ -52,6 +52,9 @@ def pair_scores(
         if is_eager(pairs, queries, weight) and pairs.numel() and queries.numel():
             table = shared(_Table, pairs, weight, backend)
             scores = _PairScores.apply(table.alias, *widened(queries, weight), table)
+        elif torch.compiler.is_compiling() and torch.is_grad_enabled():
+            operands = pairs, *widened(queries, weight)
+            scores = checkpoint(pair_kernels.scores, *operands, use_reentrant=False)
         else:
             scores = pair_kernels.scores(pairs, *widened(queries, weight))
     return scores.permute(0, 4, 3, 1, 2)
@@ -109,8 +112,7 @@ def _pair_gradient(
         steps = [step for step, other in enumerate(used) if other is kind]
         all_queries = torch.cat([queries[step] for step in steps], 1)
         all_grads = torch.cat([grads[step] for step in steps], 3)
-        with torch.no_grad():
-            parts.append(kind.pair_gradient(pairs[steps[0]], all_queries, weights[0], all_grads))
+        parts.append(kind.pair_gradient(pairs[steps[0]], all_queries, weights[0], all_grads))
     return sum(parts[1:], parts[0])
 
 
@@ -123,8 +125,9 @@ class _PairScores(torch.autograd.Function):
         return ctx.kernels.scores(pairs, queries, weight)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor, None]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("pair_scores has no second derivative, so it refuses create_graph")
         operands = (*ctx.saved_tensors, grad.contiguous())
         if ctx.needs_input_grad[0]:
             ctx.records.add(ctx.kernels, *operands)

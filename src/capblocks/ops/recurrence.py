@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 T = TypeVar("T")
 
@@ -32,9 +33,12 @@ def recurrence() -> Iterator[None]:
     if torch.compiler.is_compiling() or in_recurrence():
         yield
         return
-    token = _shared.set({})
+    entries: dict[Hashable, tuple[Tensor, Any]] = {}
+    token = _shared.set(entries)
     try:
-        yield
+        # Fused optimisers change weights without marking them as changed.
+        with register_optimizer_step_post_hook(lambda *_: entries.clear()):
+            yield
     finally:
         _shared.reset(token)
 
@@ -49,7 +53,7 @@ def shared(make: Callable[..., T], tensor: Tensor, *options: Hashable) -> T:
     if entries is None:
         return make(tensor, *options)
     version = None if tensor.is_inference() else tensor._version
-    key = (make, id(tensor), version, torch.is_grad_enabled(), options)
+    key = (make, id(tensor), version, tensor.requires_grad, torch.is_grad_enabled(), options)
     if key not in entries:
         # Holding the tensor keeps its id from being reused.
         entries[key] = tensor, make(tensor, *options)
@@ -67,14 +71,15 @@ class Records:
         # A record that held on to its graph would keep itself alive.
         detach = not torch.is_grad_enabled()
         record = [x.detach() if detach and isinstance(x, Tensor) else x for x in fields]
-        self._of_this_pass().append(record)
+        self.waiting().append(record)
 
     def take(self) -> list[list[Any]]:
         """One list for each field."""
-        records, self._records = self._of_this_pass(), []
+        records, self._records = self.waiting(), []
         return [list(field) for field in zip(*records, strict=True)]
 
-    def _of_this_pass(self) -> list[list[Any]]:
+    def waiting(self) -> list[list[Any]]:
+        """The records not yet taken."""
         # A pass that didn't ask for this gradient leaves records that the next must not count.
         backward_pass = torch._C._current_graph_task_id()
         if backward_pass != self._backward_pass:

@@ -23,5 +23,13 @@ def tensors_of(tree: Any) -> list[Tensor]:
 
 
 def select(tree: Tree, *index: Tensor) -> Tree:
-    """Index the leading axes of each tensor."""
-    return map_tensors(lambda leaf: leaf[index], tree)
+    """Each tensor at ``[images]``, or at ``[images, groups]`` for ``[B, 1]`` and ``[B, G]``."""
+    return map_tensors(lambda leaf: _select(leaf, *index), tree)
+
+
+def _select(leaf: Tensor, images: Tensor, groups: Tensor | None = None) -> Tensor:
+    # index_select copies whole rows, in both passes, where indexing goes element by element.
+    if groups is None:
+        return leaf.index_select(0, images)
+    rows = images * leaf.shape[1] + groups
+    return leaf.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)

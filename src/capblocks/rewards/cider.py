@@ -48,7 +48,7 @@ class CiderDReward(nn.Module):
         )
         # Unknown words in a candidate become an id that nothing else has.
         self.unmatched = max(
-            int(self.cider.references.tokens.max()) + 1, self.cider.frequencies.base
+            int(self.cider.references.tokens.max()) + 1, self.cider.frequencies.unseen
         )
 
     def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+# The release that the project is developed against. The package itself takes 2.11 and later.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint docs benchmarks gpu
+
+demo: .venv/installed
+	$(BIN)/capblocks demo
+
+test: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build -W -q docs docs/_build
+
+benchmarks: .venv/installed-dev
+	$(BIN)/python -m benchmarks --device cpu --json benchmarks/results/cpu.json
+	$(BIN)/python -m benchmarks.report
+
+# Installs nothing, so it works offline with the torch that a GPU machine already has.
+gpu: export PYTHONPATH := src
+gpu:
+	$(PYTHON) -m pytest -q -m cuda tests
+	$(PYTHON) -m benchmarks --device cuda --seconds 0.5 --json benchmarks/results/cuda.json
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet '$(TORCH)' -e .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet '$(TORCH)' -e '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""capblocks beside conventional implementations. Run ``python -m benchmarks --help``."""

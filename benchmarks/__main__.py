@@ -1,0 +1,58 @@
+"""Time capblocks beside the baselines, and optionally write the results."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks.contest import hold
+from benchmarks.rows import HEADLINE, OTHER_SIZES, ROWS
+from benchmarks.workload import Workload, caption_source
+from capblocks.bench import environment, matmul_ceiling
+from capblocks.files import write_json
+from capblocks.hardware import pick_device
+
+ALL = [(name, build, {}) for name, build in ROWS]
+ALL += [(f"{name}-other-sizes", build, OTHER_SIZES) for name, build in HEADLINE]
+DTYPES = ["float32", "bfloat16"]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help="names of rows; by default, all")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here")
+    parser.add_argument("--device", help="by default, the GPU if there is one")
+    parser.add_argument("--dtype", choices=DTYPES, help="by default, both")
+    parser.add_argument("--seconds", type=float, default=2.0, help="least time for each row")
+    options = parser.parse_args()
+    names = list(dict.fromkeys(name for name, *_ in ALL))
+    if unknown := set(options.rows).difference(names):
+        parser.error(f"no row is named {min(unknown)}; choose from {', '.join(names)}")
+    device, rows = pick_device(options.device), []
+    machine = {**environment(device), "captions": caption_source()}
+    ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in (torch.float32, torch.bfloat16)}
+    for name, build, sizes in ALL:
+        for dtype in [options.dtype] if options.dtype else DTYPES:
+            torch.manual_seed(0)
+            workload = Workload(device, getattr(torch, dtype), **sizes)
+            if name not in (options.rows or names) or not (contest := build(workload)):
+                continue
+            ceiling = ceilings[workload.dtype]
+            row = hold(name, contest, workload, options.seconds, ceiling)
+            rows.append({**row, "environment": {**machine, "matmul_ceiling": ceiling}})
+            print(_line(row), file=sys.stderr, flush=True)
+            if options.json:
+                write_json(options.json, rows)
+
+
+def _line(row):
+    times = "  ".join(f"{side} {1e3 * seconds:.3f} ms" for side, seconds in row["seconds"].items())
+    peaks = "".join(
+        f"  {side} {size / 1e6:.0f} MB" for side, size in row.get("peak_bytes", {}).items()
+    )
+    return f"{row['name']:32}{row['dtype']:9}{row['speedup']:7.2f}×  {times}{peaks}"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Every row, by name. A row builds a contest for a workload, or ``None`` where it can't run."""
+
+from functools import partial
+
+from benchmarks.rows import blocks, losses, models
+
+HEADLINE = [
+    ("aoanet-xe", models.aoanet_xe),
+    ("aoanet-scst", models.aoanet_scst),
+    ("aoanet-beam5", models.aoanet_beam5),
+    ("relation-attention", blocks.relation_attention),
+    ("context-aware-xe", models.context_aware_xe),
+    ("cider-reward", losses.cider_reward),
+]
+ROWS = [
+    *HEADLINE[:4],
+    ("relation-attention", partial(blocks.relation_attention, regions=100)),
+    *HEADLINE[4:],
+    ("aoanet-beam5-one-image", models.aoanet_beam5_one_image),
+    ("aoanet-beam5-cuda-graph", models.aoanet_beam5_graphed),
+    ("relation-attention-triton", blocks.relation_attention_triton),
+    ("relation-attention-triton", partial(blocks.relation_attention_triton, regions=100)),
+    ("scene-graph-aoa-xe", models.scene_graph_xe),
+    ("score", losses.score),
+    ("aoa-pytorch", blocks.aoa_pytorch),
+    ("aoa-block", blocks.aoa_block),
+    ("aoa-attention", blocks.aoa_attention),
+    ("refiner", blocks.refiner),
+    ("triplet-encoder", blocks.triplet_encoder),
+    ("aoa-decoder", blocks.aoa_decoder),
+    ("region-attention", blocks.region_attention),
+    ("co-attention", blocks.co_attention),
+    ("adaptive-attention", blocks.adaptive_attention),
+    ("sigsoftmax", blocks.sigsoftmax),
+    ("gru-gelu-decoder", blocks.gru_gelu_decoder),
+    ("embedding-network", blocks.embedding_network),
+    ("cross-entropy", losses.cross_entropy),
+    ("scst-loss", losses.scst),
+    ("hinge-loss", losses.hinge),
+    ("attention-loss", losses.attention_loss),
+]
+# The headline rows again, at sizes unlike those that they were tuned on.
+OTHER_SIZES = {"images": 7, "regions": 53, "vocab_size": 30_000, "ragged": True}

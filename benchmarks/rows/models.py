@@ -1,0 +1,139 @@
+"""Whole training steps, and beam search."""
+
+import copy
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from benchmarks.contest import Contest, gradients
+from benchmarks.conventional import decoding
+from benchmarks.conventional.aoa import AoAModel
+from benchmarks.conventional.cider import DictionaryCider
+from benchmarks.conventional.context_aware import ContextAwareModel
+from benchmarks.workload import FEATURE_DIM, references
+from capblocks import CiderDReward, CudaGraphed, beam_search, sample
+from capblocks.decoding.modes import evaluating
+from capblocks.models import AoANet, ContextAwareCaptioner, SceneGraphAoA
+from capblocks.tokens import EOS
+from capblocks.training import CrossEntropyObjective, SelfCriticalObjective
+
+LABEL_SMOOTHING, SAMPLES, BEAMS = 0.1, 5, 5
+
+
+def aoanet(w):
+    return AoANet(w.vocab_size, FEATURE_DIM, dim=512, device=w.device)
+
+
+def training_step(w, model, loss):
+    """Both sides get the same fused optimiser, at a rate too low to change the work."""
+    optimizer = torch.optim.Adam(model.parameters(), 1e-8, fused=True)
+
+    def step():
+        with w.autocast():
+            value = loss()
+        value.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def outcome(w, model, loss):
+    torch.manual_seed(0)
+    with evaluating(model), w.autocast():
+        value = loss()
+    return [value, gradients(value, model.parameters())]
+
+
+def cross_entropy(w, work, model, conventional, inputs):
+    network, captions = conventional(copy.deepcopy(model)), w.captions()
+    objective = CrossEntropyObjective(model, label_smoothing=LABEL_SMOOTHING)
+    ours = model, lambda: objective(inputs, captions)["loss"]
+    theirs = (
+        network.model,
+        lambda: decoding.cross_entropy(network, inputs, captions, LABEL_SMOOTHING),
+    )
+    return Contest(
+        f"{work}; {w.describe()} × 5 captions, {w.vocab_size:,} words",
+        training_step(w, *ours),
+        training_step(w, *theirs),
+        lambda: (outcome(w, *ours), outcome(w, *theirs)),
+    )
+
+
+def aoanet_xe(w):
+    return cross_entropy(w, "Width 512, 6 refiner layers", aoanet(w), AoAModel, w.inputs())
+
+
+def scene_graph_xe(w):
+    model = SceneGraphAoA(w.vocab_size, FEATURE_DIM, 200, device=w.device)
+    triplets = torch.randint(4, 200, (w.images, 20, 3, 2), device=w.device)
+    inputs = w.inputs()._replace(triplets=triplets)
+    return cross_entropy(w, "The paper's size, 20 triplets", model, AoAModel, inputs)
+
+
+def context_aware_xe(w):
+    # The baseline keeps gigabytes of pair tensors, which bounds the batch.
+    w = replace(w, images=min(w.images, 16))
+    sizes = {"dim": 512, "region_rank": 256, "relation_rank": 256, "adapter_dim": 256}
+    model = ContextAwareCaptioner(w.vocab_size, FEATURE_DIM, **sizes, device=w.device)
+    contest = cross_entropy(w, "Width 512, ranks 256", model, ContextAwareModel, w.inputs())
+    return replace(contest, against="printed equations")
+
+
+def aoanet_scst(w):
+    model, inputs, index = aoanet(w), w.inputs(), w.image_index()
+    with torch.no_grad():
+        # Favour frequent words, as any trained model does, so that samples earn some reward.
+        model.head.bias -= torch.arange(1, w.vocab_size + 1, device=w.device).log()
+        model.head.bias[EOS] = model.head.bias[20]
+    network, reward = AoAModel(copy.deepcopy(model)), DictionaryCider(references())
+    objective = SelfCriticalObjective(
+        model, CiderDReward(references(), EOS), samples=SAMPLES, baseline="greedy"
+    )
+
+    def ours():
+        return objective(inputs, None, index)["loss"]
+
+    def theirs(choose=decoding.multinomial):
+        return decoding.self_critical(network, inputs, reward, index, SAMPLES, choose)
+
+    def results():
+        # The sides draw differently, so the baseline is made to repeat our samples.
+        torch.manual_seed(0)
+        with evaluating(model), w.autocast():
+            drawn = sample(model, inputs, SAMPLES).tokens.flatten(0, 1)
+        replayed = outcome(w, network.model, lambda: theirs(lambda _, t: drawn[:, t]))
+        return outcome(w, model, ours), replayed
+
+    return Contest(
+        f"5 samples, greedy baseline, CIDEr-D; {w.describe()}, {w.vocab_size:,} words",
+        training_step(w, model, ours),
+        training_step(w, network.model, theirs),
+        results,
+    )
+
+
+def aoanet_beam5(w, graphed=False):
+    model, inputs = aoanet(w).eval(), w.inputs()
+
+    def search(inputs):
+        return beam_search(model, inputs, BEAMS)
+
+    ours = w.autocast()(partial(CudaGraphed(search) if graphed else search, inputs))
+    theirs = w.autocast()(lambda: decoding.beam_search(AoAModel(model), inputs, BEAMS))
+    return Contest(
+        f"20 steps; {w.describe()}, {w.vocab_size:,} words",
+        ours,
+        theirs,
+        lambda: ([ours().scores.cpu()], [[score for score, _ in theirs()]]),
+    )
+
+
+def aoanet_beam5_one_image(w):
+    return aoanet_beam5(replace(w, images=1, ragged=False))
+
+
+def aoanet_beam5_graphed(w):
+    return aoanet_beam5(w, graphed=True) if w.device.type == "cuda" else None

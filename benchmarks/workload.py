@@ -1,0 +1,68 @@
+"""The sizes and the data that the rows work on."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from capblocks import Vocabulary
+from capblocks.data.examples import collate_captions
+from capblocks.data.readers import read_captions
+from capblocks.models import Inputs
+
+COCO = Path(__file__).parents[2] / "shared" / "data" / "coco"
+REFERENCES = COCO / "karpathy_test_references.json"
+CAPTIONS_PER_IMAGE, FEATURE_DIM = 5, 2048
+
+
+@dataclass(frozen=True)
+class Workload:
+    device: torch.device
+    dtype: torch.dtype
+    images: int = 32
+    regions: int = 36
+    vocab_size: int = 9500
+    ragged: bool = False
+
+    def autocast(self):
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def randn(self, *shape):
+        return torch.randn(*shape, device=self.device)
+
+    def inputs(self):
+        features = self.randn(self.images, self.regions, FEATURE_DIM).relu()
+        if not self.ragged:
+            return Inputs(features)
+        counts = torch.linspace(10, self.regions, self.images, device=self.device).round()
+        mask = torch.arange(self.regions, device=self.device) < counts[:, None]
+        return Inputs(features * mask[..., None], mask)
+
+    def image_index(self):
+        return torch.arange(self.images, device=self.device)
+
+    def captions(self):
+        chosen = [captions[:CAPTIONS_PER_IMAGE] for captions in references()[: self.images]]
+        return collate_captions(chosen).to(self.device)
+
+    def describe(self):
+        regions = f"10 to {self.regions}" if self.ragged else self.regions
+        return f"{self.images} images × {regions} regions"
+
+
+def caption_source():
+    return "COCO's Karpathy test references" if REFERENCES.exists() else "generated captions"
+
+
+@cache
+def references():
+    """5,000 images' captions as ids: COCO's if they are at hand, else made up to resemble them."""
+    if REFERENCES.exists():
+        texts = [image.captions for image in read_captions(REFERENCES)]
+        vocabulary = Vocabulary.build((text for image in texts for text in image), min_count=1)
+        return vocabulary.encode_references(texts)
+    random = np.random.default_rng(0)
+    lengths = 7 + random.negative_binomial(5, 0.59, (5000, CAPTIONS_PER_IMAGE))
+    return [[(4 + random.zipf(1.3, n) % 7000).tolist() for n in image] for image in lengths]
