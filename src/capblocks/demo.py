@@ -12,6 +12,7 @@ from capblocks.metrics import Scores
 from capblocks.training import train
 
 _SCENES = {"train": 1536, "val": 96, "test": 192}
+_MARKER = ".capblocks-demo"
 
 
 class DemoResult(NamedTuple):
@@ -32,7 +33,8 @@ def demo(out: str | Path | None = None, *, progress: bool = True) -> DemoResult:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             return demo(folder, progress=progress)
     out = Path(out)
-    with claimed(out, "scenes/scene_graphs.json", "scenes/train-0000.png"):
+    with claimed(out, _MARKER):
+        (out / _MARKER).touch()
         scenes = write_scenes(out / "scenes", _SCENES)
         data = prepare(
             out / "scenes" / "captions.csv",

@@ -10,7 +10,7 @@ import torch
 from tqdm.auto import tqdm
 
 from capblocks.data.catalogue import Catalogue
-from capblocks.data.examples import Example, Examples, collate_inputs, example_at
+from capblocks.data.examples import Example, Examples, caption_texts, collate_inputs, example_at
 from capblocks.data.extractors.pipeline import EXTERNAL, PhotoPipeline
 from capblocks.data.extractors.protocol import TOP_TRIPLETS, SceneGraphGenerator
 from capblocks.data.photo_folder import expand_photos
@@ -79,15 +79,15 @@ def caption(
     options = Decoding(**decoding)
     paths = expand_photos([photos] if isinstance(photos, str | Path) else photos)
     model = _loaded(model, device)
-    examples = _photo_examples(model, paths, features, triplets)
+    examples = _photo_examples(model, paths, features, triplets, progress)
     bar = tqdm(examples, "photos", len(paths), leave=False, disable=not progress)
     captions = dict(generate(model, bar, options))
-    return {path: captions[row] for row, path in enumerate(paths)}
+    return {path: captions[str(path)] for path in paths}
 
 
 def evaluate(
     model: CaptionModel | str | Path,
-    data: str | Path | Examples,
+    data: str | Path | PreparedDataset | Examples,
     split: str = "val",
     *,
     device: torch.device | str | None = None,
@@ -110,10 +110,7 @@ def evaluate(
             example = example_at(examples, index)
             if example.id in references:
                 raise InputError(f"two images have the id {example.id!r}")
-            references[example.id] = [
-                text if isinstance(text, str) else _vocabulary(model).decode(text)
-                for text in example.captions
-            ]
+            references[example.id] = caption_texts(example, _vocabulary(model))
             yield example
 
     captions = dict(generate(model, with_references_noted(), options))
@@ -126,7 +123,7 @@ def generate(
     """Each example's id and caption, decoded in batches and in eval mode."""
     vocabulary, device = _vocabulary(model), model.head.weight.device
     rules, remaining = options.constraints(vocabulary), iter(examples)
-    feature_dim = model.config.get("feature_dim") if isinstance(model, CaptionModel) else None
+    feature_dim = _feature_dim(model)
     while batch := list(islice(remaining, options.batch_size)):
         inputs = collate_inputs(batch, feature_dim, getattr(model, "triplet_vocabulary", None))
         inputs = inputs._replace(features=inputs.features.to(model.head.weight.dtype))
@@ -156,6 +153,15 @@ def _vocabulary(model: Any) -> Vocabulary:
     return vocabulary
 
 
+def _feature_dim(model: Any) -> int | None:
+    return model.config.get("feature_dim") if isinstance(model, CaptionModel) else None
+
+
+def _check_width(model: CaptionModel, width: int, source: str | Path) -> None:
+    if (wanted := _feature_dim(model)) not in (None, width):
+        raise InputError(f"{source}: the features are {width} wide, and the model takes {wanted}")
+
+
 def _check_same_extractors(model: CaptionModel, dataset: PreparedDataset) -> None:
     for what, trained_on in (getattr(model, "preprocessing", None) or {}).items():
         given = dataset.preprocessing[what]
@@ -164,6 +170,7 @@ def _check_same_extractors(model: CaptionModel, dataset: PreparedDataset) -> Non
                 f"the model was trained on {what} from {trained_on}, "
                 f"but {dataset.folder} has them from {given}"
             )
+    _check_width(model, dataset.feature_dim, dataset.folder)
 
 
 def _photo_examples(
@@ -171,8 +178,9 @@ def _photo_examples(
     paths: Sequence[Path],
     features: str | Path | None,
     triplets: str | Path | SceneGraphGenerator | None,
+    progress: bool,
 ) -> Iterator[Example]:
-    """An example for each photo, with its position as its id."""
+    """An example for each photo, with its path as its id."""
     recorded = model.preprocessing or {}
     region_source = None if features else recorded.get("features") or EXTERNAL
     triplet_source: Any = triplets or recorded.get("triplets") or EXTERNAL
@@ -184,19 +192,22 @@ def _photo_examples(
                 f"this model was trained on {what} made outside capblocks; "
                 f"give the same kind for these photos with --{what}"
             )
-    catalogue = Catalogue([CaptionedImage(p.name, p.name, (), None) for p in paths], "name")
+    names = [str(path) for path in paths]
+    catalogue = Catalogue([CaptionedImage(name, name, (), None) for name in names], "name")
     graphs: dict[int, Any] = {}
     if isinstance(triplet_source, str | Path):
         records = read_triplets(triplet_source, top=TOP_TRIPLETS)
         graphs = dict(catalogue.each_once(records, Path(triplet_source), "triplets"))
         triplet_source = None
     if region_source or triplet_source:
-        pipeline = PhotoPipeline(region_source, triplet_source, model.head.weight.device)
+        device = model.head.weight.device
+        pipeline = PhotoPipeline(region_source, triplet_source, device, progress=progress)
         for row, found in enumerate(pipeline(paths)):
             graphs.setdefault(row, found.triplets)
             if region_source:
-                yield Example(found.features, triplets=graphs.pop(row), id=row)
+                yield Example(found.features, triplets=graphs.pop(row), id=names[row])
     if features:
         stored = read_features(features, catalogue)
         for row, regions in catalogue.each_once(stored, Path(features), "features"):
-            yield Example(regions.features, triplets=graphs.get(row), id=row)
+            _check_width(model, regions.features.shape[1], f"{features}, for {names[row]}")
+            yield Example(regions.features, triplets=graphs.get(row), id=names[row])

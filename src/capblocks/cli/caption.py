@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from capblocks.cli.options import Device, Quiet
 from capblocks.cli.score import print_scores
+from capblocks.errors import InputError
 
 Model = Annotated[str, Argument(help="A model's or a run's folder, or a name on the Hub.")]
 Beams = Annotated[int, Option(help="1 is greedy decoding.")]
@@ -69,6 +70,8 @@ def evaluate(
     from capblocks.files import write_json
     from capblocks.inference import evaluate
 
+    if results is not None and results.is_dir():
+        raise InputError(f"{results} is a folder; give --results a file")
     captions, scores = evaluate(
         model,
         data,
@@ -79,10 +82,10 @@ def evaluate(
         max_length=max_length,
         length_penalty=length_penalty,
     )
-    print_scores(scores, as_json)
     if results is not None:
         results.parent.mkdir(parents=True, exist_ok=True)
         write_json(results, _coco_results(captions))
+    print_scores(scores, as_json)
 
 
 def _coco_results(captions: Mapping[Any, str]) -> list[dict[str, Any]]:

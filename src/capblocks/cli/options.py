@@ -1,12 +1,16 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
 from capblocks.errors import InputError
 
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, …  [default: the fastest here]")]
+Join = Annotated[
+    Literal["auto", "id", "name"],
+    Option(parser=str, metavar="auto|id|name", help="Whether a bare 7 is the id 7 or 7.jpg."),
+]
 Quiet = Annotated[bool, Option("--quiet", help="Hide progress.")]
 
 

@@ -1,11 +1,11 @@
 """``capblocks prepare``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Device, Quiet, assignments
+from capblocks.cli.options import Device, Join, Quiet, assignments
 
 
 def prepare(
@@ -25,7 +25,7 @@ def prepare(
     detector: Annotated[
         str | None, Option(help="A detector for spatial triplets, as facebook/detr-resnet-50.")
     ] = None,
-    join: Annotated[str, Option(help="Match other files by image id or by file name.")] = "auto",
+    join: Join = "auto",
     device: Device = None,
     quiet: Quiet = False,
 ) -> None:
@@ -33,7 +33,6 @@ def prepare(
     from capblocks.data import prepare
     from capblocks.data.summary import describe
 
-    checked_by_prepare: Any = join
     dataset = prepare(
         captions,
         out,
@@ -44,7 +43,7 @@ def prepare(
         triplets=triplets,
         triplet_labels=triplet_labels,
         detector=detector,
-        join=checked_by_prepare,
+        join=join,
         device=device,
         progress=not quiet,
     )

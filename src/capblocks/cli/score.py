@@ -1,7 +1,6 @@
 """The `score` command. The library is imported inside the functions, to keep `--help` fast."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from capblocks.cli.options import Join
 from capblocks.errors import InputError
 from capblocks.files import write_json
 
@@ -25,12 +25,14 @@ def score(
     per_image: Annotated[Path | None, Option(help="Write each image's scores as JSON.")] = None,
     against: Annotated[Path | None, Option(help="Other results, for a paired test.")] = None,
     corpus: Annotated[Path | None, Option(help="Captions for CIDEr-D's frequencies.")] = None,
+    join: Join = "auto",
     meteor: Annotated[bool, Option("--meteor", help="Add METEOR, which needs Java.")] = False,
     spice: Annotated[bool, Option("--spice", help="Add SPICE, which needs Java.")] = False,
     java_timeout: Annotated[int, Option(min=1, help="Seconds for each Java metric.")] = 3600,
 ) -> None:
     """Score generated captions as the COCO evaluation does."""
     from capblocks import metrics
+    from capblocks.data.catalogue import Catalogue
     from capblocks.data.readers import read_captions
 
     inputs = [path.resolve() for path in (references, results, against, corpus) if path]
@@ -39,9 +41,9 @@ def score(
             f"{per_image} is a folder or one of the inputs; give --per-image a new file"
         )
     images = read_captions(references)
-    truths = _captions_of(images)
-    ours = _joined(results, images, references)
-    theirs = _joined(against, images, references) if against else None
+    truths, catalogue = _captions_of(images), Catalogue(images, join)
+    ours = catalogue.results(results, references)
+    theirs = catalogue.results(against, references) if against else None
     options: dict[str, Any] = {"meteor": meteor, "spice": spice, "java_timeout": java_timeout}
     if corpus:
         options["corpus"] = _captions_of(read_captions(corpus))
@@ -99,55 +101,6 @@ def _table(scores: "Scores", differences: "Mapping[str, Difference]") -> str:
 
 def _captions_of(images: "Sequence[CaptionedImage]") -> dict[int | str, tuple[str, ...]]:
     return {image.id: image.captions for image in images if image.captions}
-
-
-def _joined(
-    path: Path, images: "Sequence[CaptionedImage]", references: Path
-) -> dict[int | str, str]:
-    """The captions of a results file, under the ids that the references use."""
-    from capblocks.data.readers import read_results
-
-    results = read_results(path)
-    joined: dict[int | str, str] = {}
-    matches = zip(results.items(), _meant_by(list(results), images), strict=True)
-    for number, ((name, caption), meant) in enumerate(matches, 1):
-        where = f"{path}, result {number}: image {name!r}"
-        if not meant:
-            raise InputError(f"{where} isn't in {references}")
-        if len(meant) > 1:
-            choices = " or ".join(f"id {image.id!r} ({image.file_name})" for image in meant[:2])
-            raise InputError(f"{where} is ambiguous: in {references} it could be {choices}")
-        (image,) = meant
-        if image.id in joined:
-            raise InputError(f"{where} is id {image.id!r}, which already has a result")
-        if not image.captions:
-            raise InputError(f"{where} has no reference captions in {references}")
-        joined[image.id] = caption
-    return joined
-
-
-def _meant_by(
-    names: Sequence[int | str], images: "Sequence[CaptionedImage]"
-) -> "list[list[CaptionedImage]]":
-    """The images that each result's id or file name could stand for."""
-    from capblocks.data.readers import PHOTO_SUFFIXES, image_key
-
-    by_id, by_file = defaultdict(list), defaultdict(list)
-    for image in images:
-        by_id[image_key(image.id)].append(image)
-        by_file[image_key(image.file_name or image.id)].append(image)
-    bare = {name for name in names if Path(str(name)).suffix.lower() not in PHOTO_SUFFIXES}
-    # A bare 7 is an id, as in COCO. Only if some of them aren't ids could it also mean 7.jpg.
-    stems = any(image_key(name) in by_file and image_key(name) not in by_id for name in bare)
-
-    def meant(name: int | str) -> "list[CaptionedImage]":
-        with_id, with_file = by_id[image_key(name)], by_file[image_key(name)]
-        either = list(dict.fromkeys(with_id + with_file))
-        if name in bare:
-            return either if stems else with_id
-        return [image for image in either if name in (image.id, image.file_name)] or with_file
-
-    return list(map(meant, names))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from numbers import Integral
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -41,8 +42,32 @@ def example_at(dataset: Examples, index: int) -> Example:
         example = Example(*item)
     else:
         raise InputError(f"item {index} must be (features, captions), or a dictionary of those")
-    captions = [example.captions] if isinstance(example.captions, str) else example.captions
-    return example._replace(captions=captions, id=index if example.id is None else example.id)
+    image_id = index if example.id is None else example.id
+    # An id from a tensor of ids would hash by identity, and can't be written as JSON.
+    image_id = image_id.item() if isinstance(image_id, Tensor | np.generic) else image_id
+    return example._replace(captions=_as_captions(example.captions), id=image_id)
+
+
+def _as_captions(captions: Any) -> list[Any]:
+    """A list of captions, from one or several, without the rows that only pad a table of ids."""
+    captions = captions.tolist() if isinstance(captions, Tensor | np.ndarray) else captions
+    if isinstance(captions, str) or (captions and isinstance(captions[0], Integral)):
+        captions = [captions]
+    return [c for c in captions if isinstance(c, str) or any(token != PAD for token in c)]
+
+
+def caption_texts(example: Example, vocabulary: Vocabulary | None) -> list[str]:
+    """An image's captions as texts, whether it has them as texts or as ids."""
+    if not example.captions:
+        raise InputError(f"image {example.id} has no captions")
+    if all(isinstance(caption, str) for caption in example.captions):
+        return list(example.captions)
+    if vocabulary is None:
+        raise InputError("captions must be texts, unless you pass the vocabulary of their ids")
+    try:
+        return [c if isinstance(c, str) else vocabulary.decode(c) for c in example.captions]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"image {example.id} has an unusable caption: {error}") from error
 
 
 @lru_cache(maxsize=2**16)
@@ -50,6 +75,7 @@ def label_words(label: str) -> list[str]:
     return tokenize(label.replace("_", " "))
 
 
+@torch.no_grad()
 def collate_inputs(
     examples: Sequence[Example], feature_dim: int | None, triplet_vocabulary: Vocabulary | None
 ) -> Inputs:

@@ -1,7 +1,6 @@
 """``prepare``: join captions, splits, features and triplets, and store them once."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from capblocks.data.catalogue import Catalogue, Join, hold_out_validation
+from capblocks.data.catalogue import Catalogue, Join, hold_out_validation, name_of
 from capblocks.data.extractors.pipeline import (
     DEFAULT_BACKBONE,
     EXTERNAL,
@@ -66,6 +65,8 @@ def prepare(
         raise InputError("give either --triplets or a --detector to compute them, not both")
     if images is None and (detector is not None or callable(triplets)):
         raise InputError("computing triplets needs the photos (--images)")
+    if triplet_labels is not None and not isinstance(triplets, str | Path):
+        raise InputError("--triplet-labels names the labels of a --triplets file; give that too")
 
     chosen, notes = _choose_images(captions, splits or {}, join)
     catalogue = Catalogue(chosen, join)
@@ -85,20 +86,23 @@ def prepare(
         for row, graph in tqdm(joined, "triplets", len(chosen), disable=not progress):
             table.put(row, graph)
 
-    sources = [_stamp(Path(path)) for path in (features, triplets) if isinstance(path, str | Path)]
-    generator = getattr(triplets, "__qualname__", type(triplets).__qualname__) * callable(triplets)
+    files = features, triplets, triplet_labels
+    sources = [_stamp(Path(path)) for path in files if isinstance(path, str | Path)]
+    generator = _function_name(triplets) if callable(triplets) else ""
     settings = [preprocessing, sources, generator, join]
     fingerprint = digest([settings, photo_stamps, [[*vars(image).values()] for image in chosen]])
     with claimed(out, DESCRIPTION, JOURNAL):
         if (out / DESCRIPTION).exists():
-            if (dataset := PreparedDataset(out)).fingerprint == fingerprint:
-                return dataset
-            raise InputError(f"{out} holds a dataset made from other inputs; choose a new folder")
+            if (dataset := PreparedDataset(out)).fingerprint != fingerprint:
+                raise InputError(
+                    f"{out} holds a dataset made from other inputs; choose a new folder"
+                )
+            (out / JOURNAL).unlink(missing_ok=True)  # a crash may have come just before this
+            return dataset
         with RegionStore(out, settings) as store:
             if todo := [row for row, stamp in enumerate(photo_stamps) if stamp not in store.stored]:
-                found = PhotoPipeline(region_source, triplet_source, device)(
-                    [photos[r] for r in todo]
-                )
+                pipeline = PhotoPipeline(region_source, triplet_source, device, progress=progress)
+                found = pipeline([photos[row] for row in todo])
                 done = len(photos) - len(todo)
                 bar = tqdm(found, "photos", len(photos), initial=done, disable=not progress)
                 for extracted, row in zip(bar, todo, strict=True):
@@ -163,7 +167,7 @@ def _preprocessing(
 def _copy_features(
     path: Path, catalogue: Catalogue, store: RegionStore, progress: bool
 ) -> list[Stored]:
-    stamps = [f"features of {image.id}" for image in catalogue.images]
+    stamps = [f"features of {image.id}, {name_of(image)}" for image in catalogue.images]
     joined = catalogue.each_once(read_features(path, catalogue), path, "features")
     for row, regions in tqdm(joined, "features", len(stamps), disable=not progress):
         if stamps[row] not in store.stored:
@@ -171,9 +175,13 @@ def _copy_features(
     return [store.stored[stamp] for stamp in stamps]
 
 
+def _function_name(function: object) -> str:
+    return getattr(function, "__qualname__", type(function).__qualname__)
+
+
 def _stamp(path: Path) -> str:
-    """Changes when the file does, or any file in the folder."""
-    files: Sequence[Any] = list(os.scandir(path)) if path.is_dir() else [path] * path.exists()
+    """Changes when the file does, or any file in the folder, which may hold the output too."""
+    files = [*path.iterdir(), *path.glob("*.lmdb/data.mdb")] if path.is_dir() else [path]
     # Reading an LMDB touches its lock file.
-    stats = [(file.name, file.stat()) for file in files if file.name != "lock.mdb"]
+    stats = [(f.name, f.stat()) for f in files if f.is_file() and f.name != "lock.mdb"]
     return digest([str(path.resolve()), sorted((n, s.st_size, s.st_mtime_ns) for n, s in stats)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import takewhile
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,7 @@ from capblocks.errors import InputError
 
 FEATURES, BOXES, JOURNAL = "features.bin", "boxes.bin", "journal.jsonl"
 _IMAGES_PER_COMMIT = 256
+_BOX_BYTES = 4 * 4
 
 
 class Stored(NamedTuple):
@@ -39,16 +41,26 @@ class RegionStore:
         )
         self._journal.seek(0)
         lines = self._journal.read().split(b"\n")[:-1]  # the last piece is empty or cut short
-        lines = lines if lines[:1] == [header] else []
-        for line in lines[1:]:
-            stamp, self.width, dtype, *fields = json.loads(line)
-            self.stored[stamp] = entry = Stored(*fields)
-            self.dtype, self.rows = np.dtype(dtype), entry.start + entry.regions
-        self._journal.truncate(sum(len(line) + 1 for line in lines))
+        kept = [header, *takewhile(self._recover, lines[1:])] if lines[:1] == [header] else []
+        self._journal.truncate(sum(len(line) + 1 for line in kept))
         self._features.truncate(self.rows * self.width * self.dtype.itemsize)
-        self._boxes.truncate(self.rows * 4 * 4)
-        if not lines:
+        self._boxes.truncate(self.rows * _BOX_BYTES)
+        if not kept:
             self._journal.write(header + b"\n")
+
+    def _recover(self, line: bytes) -> bool:
+        """Take on a journal's entry, unless it is damaged or the arrays have lost its rows."""
+        try:
+            stamp, width, dtype_name, *fields = json.loads(line)
+            entry, dtype = Stored(*fields), np.dtype(dtype_name)
+        except (ValueError, TypeError):
+            return False
+        rows = entry.start + entry.regions
+        for file, row_bytes in (self._features, width * dtype.itemsize), (self._boxes, _BOX_BYTES):
+            if os.fstat(file.fileno()).st_size < rows * row_bytes:
+                return False
+        self.stored[stamp], self.width, self.dtype, self.rows = entry, width, dtype, rows
+        return True
 
     def add(self, stamp: str, found: Extracted, name: str) -> None:
         features, boxes = found.features, found.boxes

@@ -41,7 +41,7 @@ def build_model(
             )
         try:
             found = model.triplets.load_word_vectors(
-                labels.tokens, read_word_vectors(word_vectors, labels)
+                labels.tokens, read_word_vectors(word_vectors, set(labels.words))
             )
         except InputError:
             raise
@@ -77,4 +77,6 @@ def attention_loss(
     if not getattr(model, "has_relations", False):
         raise InputError("attention_loss needs the context-aware model with its relation branch")
     entities, interactions = (vocabulary.ids(words) for words in classes.values())
+    if not entities and not interactions:
+        raise InputError("none of the word classes' words is in the vocabulary")
     return AttentionLoss(len(vocabulary), entities, interactions)

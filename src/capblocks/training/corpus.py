@@ -1,14 +1,16 @@
 """The training images: their words, read once, and their batches."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from capblocks.data.examples import (
+    Example,
     Examples,
+    caption_texts,
     collate_captions,
     collate_inputs,
     example_at,
@@ -40,9 +42,7 @@ class Corpus:
         words = []
         for index in range(len(examples)):
             example = example_at(examples, index)
-            if not len(example.captions):
-                raise InputError(f"training image {example.id} has no captions")
-            captions = [_words(caption, vocabulary) for caption in example.captions]
+            captions = _caption_words(example, vocabulary)
             words.append([[spellings.setdefault(w, w) for w in caption] for caption in captions])
             if example.triplets is not None:
                 self.labels = self.labels or set()
@@ -90,9 +90,9 @@ class Corpus:
         return -(-len(self) // batch_size)
 
 
-def _words(caption: Any, vocabulary: Vocabulary | None) -> list[str]:
-    if isinstance(caption, str):
-        return tokenize(caption)
-    if vocabulary is None:
-        raise InputError("captions must be texts, unless you pass the vocabulary of their ids")
-    return vocabulary.decode(caption).split()
+def _caption_words(example: Example, vocabulary: Vocabulary | None) -> list[list[str]]:
+    # Ids are words already, and tokenizing them again could split them differently.
+    return [
+        tokenize(text) if isinstance(caption, str) else text.split()
+        for caption, text in zip(example.captions, caption_texts(example, vocabulary), strict=True)
+    ]

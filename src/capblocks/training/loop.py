@@ -53,6 +53,8 @@ class Loop:
             module.load_state_dict(self.run.checkpoint["weights"])
             optimizer.load_state_dict(self.run.checkpoint["optimizer"])
             self.run.checkpoint = {}
+            if self.run.history[-1]["saved_as"]:  # the run may have stopped just short of this
+                self.run.keep(saved_as, module)
         objective, optimizer = self.accelerator.prepare(objective, optimizer)
         while self._goes_on(phase):
             epoch, started = len(self.run.epochs_of(phase.name)), time.perf_counter()
@@ -61,11 +63,12 @@ class Loop:
             score = next(iter(scores.values()), None)
             rivals = [e["score"] for e in self.run.history if e["saved_as"] == saved_as]
             best = score is None or all(score > rival for rival in rivals)
-            if best:
-                self.run.keep(saved_as, module)
             entry = {"phase": phase.name, "epoch": epoch + 1, "train": logged, "val": scores}
             entry |= {"saved_as": saved_as if best else None, "score": score}
             self.run.commit(entry | {"seconds": time.perf_counter() - started}, module, optimizer)
+            # Only now: a phase that starts again needs the weights that the last phase kept.
+            if best:
+                self.run.keep(saved_as, module)
             if self.progress:
                 tqdm.write(_line(self.run.history[-1], phase), file=sys.stderr)
         self.accelerator.free_memory()
@@ -107,8 +110,8 @@ class Loop:
                 watched = [totals["loss"], *(parameters if last else ())]
                 if not all(tensor.isfinite().all() for tensor in watched):
                     raise InputError(
-                        f"training diverged in {title}; the last good checkpoint is intact. "
-                        f"Try a lower {phase.name}_rate in a new run"
+                        f"training diverged in {title}; any finished epochs are intact in "
+                        f"{self.run.folder}. Try a lower {phase.name}_rate"
                     )
         return {name: float(total) / steps for name, total in totals.items()}
 

@@ -11,7 +11,7 @@ from accelerate import Accelerator
 
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
 from capblocks.data.examples import Examples
-from capblocks.data.prepared import PreparedDataset
+from capblocks.data.prepared import PreparedDataset, Split
 from capblocks.errors import InputError
 from capblocks.files import claimed, digest
 from capblocks.models import MODELS
@@ -67,12 +67,16 @@ def train(
     name = model if isinstance(model, str) else None
     check_names({name: None} if name is not None else {}, list(MODELS), "model")
     recipe = Recipe.of(name, preset, settings)
+    if word_classes is not None and not recipe.attention_loss:
+        raise InputError("word classes serve only the attention losses; set attention_loss above 0")
     classes = None if word_classes is None else read_word_classes(word_classes)
     data = PreparedDataset(data) if isinstance(data, str | Path) else data
     train_split, val_split = _splits(data)
+    prepared = train_split.dataset if isinstance(train_split, Split) else None
     corpus = Corpus(train_split, vocabulary or getattr(model, "vocabulary", None), recipe.min_count)
     if recipe.scst_epochs and len(corpus) < 2:
         raise InputError("SCST needs at least two training images; set scst_epochs to 0")
+    val = None if val_split is None else Corpus(val_split, corpus.vocabulary, 1)
 
     torch.manual_seed(recipe.seed)
     vectors = None if word_vectors is None else Path(word_vectors)
@@ -87,9 +91,9 @@ def train(
         )
     model.vocabulary = corpus.vocabulary
     corpus.triplet_vocabulary = getattr(model, "triplet_vocabulary", None)
-    if isinstance(data, PreparedDataset):
+    if prepared is not None:
         unused = {} if corpus.triplet_vocabulary else {"triplets": None}
-        model.preprocessing = data.preprocessing | unused
+        model.preprocessing = prepared.preprocessing | unused
     cross_entropy = CrossEntropyObjective(
         model,
         label_smoothing=recipe.label_smoothing,
@@ -105,7 +109,8 @@ def train(
             "train runs in one process; start it without torchrun or accelerate launch"
         )
     identity = {
-        "data": digest([getattr(data, "fingerprint", None), corpus.fingerprint]),
+        "data": digest([prepared and prepared.fingerprint, corpus.fingerprint]),
+        "validation data": val and val.fingerprint,
         "model": type(model).__name__,
         **{f"model.{option}": value for option, value in getattr(model, "config", {}).items()},
         "weight shapes": digest({key: value.shape for key, value in model.state_dict().items()}),
@@ -116,7 +121,7 @@ def train(
     with claimed(Path(out), DESCRIPTION):
         run = Run(Path(out), identity)
         if not run.finished:
-            _run_phases(Loop(accelerator, run, recipe, corpus, progress), cross_entropy, val_split)
+            _run_phases(Loop(accelerator, run, recipe, corpus, progress), cross_entropy, val)
             run.finish()
         run.restore("model", model)
     return model.to(accelerator.device).eval()
@@ -132,10 +137,11 @@ def _splits(data: PreparedDataset | Mapping[str, Examples]) -> tuple[Examples, E
     return data["train"], val
 
 
-def _run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Examples | None) -> None:
+def _run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | None) -> None:
     recipe, corpus = loop.recipe, loop.corpus
     model: Any = cross_entropy.model
-    validate = None if val is None else partial(caption_scores, model, val, recipe.decoding())
+    decoding = recipe.decoding()
+    validate = None if val is None else partial(caption_scores, model, val.examples, decoding)
     loop.fit(recipe.phase("xe"), cross_entropy, model, "model", validate)
     if not recipe.scst_epochs:
         return
@@ -147,18 +153,18 @@ def _run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Examples 
         reward,
         samples=recipe.samples,
         baseline=recipe.baseline,
-        **recipe.decoding().constraints(corpus.vocabulary),
+        **decoding.constraints(corpus.vocabulary),
     )
     loop.fit(recipe.phase("scst"), self_critical, model, "model", validate)
 
 
-def _vision_reward(loop: Loop, val: Examples | None) -> EmbeddingReward:
+def _vision_reward(loop: Loop, val: Corpus | None) -> EmbeddingReward:
     recipe, corpus = loop.recipe, loop.corpus
     torch.manual_seed(recipe.seed)
     dim = recipe.embedding_dim
     network = VisualSemanticEmbedding(
         len(corpus.vocabulary), corpus.feature_dim, dim, word_dim=min(300, dim), dropout=0.1
     )
-    validate = None if val is None else partial(recalls, network, Corpus(val, corpus.vocabulary, 1))
+    validate = None if val is None else partial(recalls, network, val)
     loop.fit(recipe.phase("embedding"), EmbeddingObjective(network), network, "embedding", validate)
     return EmbeddingReward(network, embed_images(network, corpus))

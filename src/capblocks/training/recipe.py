@@ -87,6 +87,8 @@ class Recipe:
     def of(cls, model: str | None, preset: str, settings: Mapping[str, Any]) -> "Recipe":
         """The preset's recipe for this model, changed by ``settings``."""
         check_names(settings, [field.name for field in fields(cls)], "setting")
+        if model is None:  # a model chosen by name checks the preset itself
+            check_names({preset: None}, ["tiny", "small", "paper"], "preset")
         if preset.startswith("paper"):
             base = _CONTEXT_AWARE_PAPER if model == "context-aware" else _MULTI_MODAL_PAPER
         else:

@@ -1,5 +1,6 @@
 """A run's folder: what it was started with, how far it has come, and its best weights."""
 
+import json
 import pickle
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,18 @@ class Run:
     """Opens a new run, or an earlier one with the same ``identity``."""
 
     def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
+        identity = json.loads(json.dumps(identity))  # as it will read back: tuples become lists
         self.folder, self.identity = folder, identity
         self.finished = False
         self.history: list[dict[str, Any]] = []
         self.checkpoint: dict[str, Any] = {}
-        if not (folder / DESCRIPTION).exists():
+        is_new = not (folder / DESCRIPTION).exists()
+        earlier = {} if is_new else read_versioned(folder / DESCRIPTION, "run", FORMAT_VERSION)
+        # A run that failed in its first epoch has nothing to lose, so any settings may follow it.
+        has_epochs = (folder / CHECKPOINT).exists() or (folder / HISTORY).exists()
+        if is_new or not (earlier["finished"] or has_epochs):
             self._describe()
             return
-        earlier = read_versioned(folder / DESCRIPTION, "run", FORMAT_VERSION)
         for name, was in earlier["identity"].items():
             if identity.get(name) != was:
                 raise InputError(
@@ -40,7 +45,7 @@ class Run:
         elif (path := folder / CHECKPOINT).exists():
             try:
                 self.checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
                 raise InputError(f"{path} is damaged; delete it to start the run again") from error
             self.history = self.checkpoint["history"]
 

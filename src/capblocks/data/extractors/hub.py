@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from safetensors import SafetensorError
 from torch import Tensor
 
 from capblocks.data.extractors.protocol import Extracted
@@ -24,11 +25,14 @@ _RELATED_OBJECTS, _CONFIDENT = 10, 0.5
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[Any]:
+def _loading(name: str, progress: bool = False) -> Iterator[Any]:
     """transformers, with its report on unused classifier weights silenced."""
     transformers = import_extra("transformers", extra="backbones")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
+    logging = transformers.logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    if hides_bars := logging.is_progress_bar_enabled() and not progress:
+        logging.disable_progress_bar()
     try:
         yield transformers
     except ImportError as error:
@@ -36,15 +40,19 @@ def _loading(name: str) -> Iterator[Any]:
             f"{name} needs more packages ({' '.join(str(error).split()[:12])}…); "
             "from your capblocks checkout, run: pip install '.[detector]'"
         ) from error
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"can't load the vision model {name}: {reason}") from error
     finally:
-        transformers.logging.set_verbosity(verbosity)
+        logging.set_verbosity(verbosity)
+        if hides_bars:
+            logging.enable_progress_bar()
 
 
 def hub_settings(name: str) -> dict[str, Any]:
     """How to run a Hub model or a local folder: as a detector if it is one, else for its grid."""
+    if (Path(name).is_absolute() or name.startswith(".")) and not Path(name).is_dir():
+        raise InputError(f"there is no vision model's folder at {name}")
     with _loading(name) as transformers:
         config, _ = transformers.PretrainedConfig.get_config_dict(name)
         processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
@@ -64,9 +72,9 @@ def hub_settings(name: str) -> dict[str, Any]:
 class _HubExtractor:
     auto_class: str
 
-    def __init__(self, settings: dict[str, Any], device: torch.device) -> None:
+    def __init__(self, settings: dict[str, Any], device: torch.device, progress: bool) -> None:
         self.settings, self.device = settings, device
-        with _loading(settings["name"]) as transformers:
+        with _loading(settings["name"], progress) as transformers:
             model, report = getattr(transformers, self.auto_class).from_pretrained(
                 settings["name"],
                 dtype=torch.float32,

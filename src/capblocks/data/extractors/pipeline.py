@@ -1,7 +1,9 @@
 """The extractors that a dataset, and then a model, remember and run on photos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +26,6 @@ from capblocks.hardware import pick_device
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 EXTERNAL = {"kind": "external"}  # made by something that capblocks can't run again
 
-_KINDS: dict[str, Any] = {"grid": GridBackbone, "detector": Detector, "shapes": ShapeFinder}
 _LONGEST_SIDE = 1333  # what detectors take at most; shrinking early keeps a batch small
 _PHOTOS_AT_ONCE = {"cpu": 8}
 _PHOTOS_AT_ONCE_ON_A_GPU = 64
@@ -50,8 +51,10 @@ class PhotoPipeline:
         features: dict[str, Any] | None,
         triplets: dict[str, Any] | SceneGraphGenerator | None,
         device: torch.device | str | None = None,
+        *,
+        progress: bool = True,
     ) -> None:
-        self.device = pick_device(device)
+        self.device, self.progress = pick_device(device), progress
         self.regions = None if features is None else self._build(features)
         self.generator = triplets if callable(triplets) else None
         self.detector = None
@@ -59,9 +62,14 @@ class PhotoPipeline:
             self.detector = self.regions if triplets == features else self._build(triplets)
 
     def _build(self, settings: dict[str, Any]) -> Extractor:
-        if settings.get("kind") not in _KINDS:
-            raise InputError(f"unknown kind of extractor in {settings}; upgrade capblocks")
-        return _KINDS[settings["kind"]](settings, self.device)
+        match settings.get("kind"):
+            case "grid":
+                return GridBackbone(settings, self.device, self.progress)
+            case "detector":
+                return Detector(settings, self.device, self.progress)
+            case "shapes":
+                return ShapeFinder(settings)
+        raise InputError(f"unknown kind of extractor in {settings}; upgrade capblocks")
 
     def __call__(self, paths: Sequence[Path]) -> Iterator[Extracted]:
         size = _PHOTOS_AT_ONCE.get(self.device.type, _PHOTOS_AT_ONCE_ON_A_GPU)
@@ -102,11 +110,17 @@ def _load(path: Path) -> Image.Image:
 
 
 def _checked(graph: Sequence[Sequence[Any]]) -> list[Triplet]:
-    triplets = []
-    for entry in graph[:TOP_TRIPLETS]:
-        labels = () if isinstance(entry, str) else entry[:3]
-        if len(labels) != 3 or not all(isinstance(label, str) for label in labels):
-            raise InputError(f"the generator must give (subject, predicate, object), got {entry!r}")
-        subject, predicate, other = (label.lower() for label in labels)
-        triplets.append(Triplet(subject, predicate, other, float(entry[3]) if entry[3:] else 1.0))
-    return triplets
+    if not isinstance(graph, Iterable):
+        raise InputError(f"the generator must give a list of triplets for a photo, got {graph!r}")
+    return [_triplet(entry) for entry in islice(graph, TOP_TRIPLETS)]
+
+
+def _triplet(entry: Sequence[Any]) -> Triplet:
+    match entry:
+        case [str(subject), str(predicate), str(other), *rest]:
+            with suppress(TypeError, ValueError):
+                score = float(rest[0]) if rest else 1.0
+                return Triplet(subject.lower(), predicate.lower(), other.lower(), score)
+    raise InputError(
+        f"the generator must give (subject, predicate, object) and perhaps a score, got {entry!r}"
+    )

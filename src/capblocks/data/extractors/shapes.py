@@ -17,7 +17,7 @@ _COLOUR_TOLERANCE = 40
 class ShapeFinder:
     """Finds one shape of each colour. A region's features are its thumbnail and its box."""
 
-    def __init__(self, settings: dict[str, Any], device: object = None) -> None:
+    def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
 
     def __call__(self, photos: list[Image.Image]) -> list[Extracted]:
@@ -35,7 +35,7 @@ def _find(photo: Image.Image) -> Extracted:
             labels.append(f"{colour} {_shape(xs, ys)}")
     thumbnails = [photo.resize((_THUMBNAIL,) * 2, Image.Resampling.BOX, box) for box in boxes]
     fractions = np.array(boxes, np.float32) / SIZE
-    pixels = 1 - np.stack(thumbnails).reshape(len(boxes), -1) / 127.5
+    pixels = 1 - np.array(thumbnails).reshape(len(boxes), -1) / 127.5
     features = np.hstack([pixels, 8 * fractions - 4]).astype(np.float16)
     triplets = spatial_triplets(fractions[1:].tolist(), labels[1:], [1.0] * len(labels[1:]))
     return Extracted(features, fractions, labels, triplets)
