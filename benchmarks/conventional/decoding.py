@@ -20,21 +20,24 @@ def cross_entropy(network, inputs, captions, label_smoothing):
     )
 
 
-def _begin(network, inputs, groups):
+def _begin(network, inputs, groups, min_length):
     memory = repeat(network.encode(inputs), groups)
     words = torch.full((len(memory[0]),), BOS, device=memory[0].device)
     banned = torch.zeros(network.model.head.out_features, device=words.device)
     banned[[PAD, BOS, UNK]] = -torch.inf
-    return memory, network.start(memory), words, banned
+    too_early = banned.clone()
+    too_early[EOS] = -torch.inf
+    by_step = [too_early if t < min_length else banned for t in range(MAX_LENGTH)]
+    return memory, network.start(memory), words, by_step
 
 
-def generate(network, inputs, groups, choose):
+def generate(network, inputs, groups, min_length, choose):
     """``choose(log_probs, t)`` picks each row's word. Gives tokens, log-probabilities and mask."""
-    memory, state, words, banned = _begin(network, inputs, groups)
+    memory, state, words, banned = _begin(network, inputs, groups, min_length)
     unfinished, steps = torch.ones_like(words, dtype=torch.bool), []
     for t in range(MAX_LENGTH):
         logits, state = network.step(words, state, memory)
-        log_probs = (logits + banned).log_softmax(-1)
+        log_probs = (logits + banned[t]).log_softmax(-1)
         words = choose(log_probs.detach(), t) * unfinished
         chosen = log_probs.gather(1, words[:, None])[:, 0].masked_fill(~unfinished, 0)
         steps.append((words, chosen, unfinished))
@@ -50,12 +53,14 @@ def multinomial(log_probs, t):
     return torch.multinomial(log_probs.exp(), 1)[:, 0]
 
 
-def self_critical(network, inputs, reward, image_index, samples, choose=multinomial):
-    tokens, log_probs, mask = generate(network, inputs, samples, choose)
+def self_critical(network, inputs, reward, image_index, samples, min_length, choose=multinomial):
+    tokens, log_probs, mask = generate(network, inputs, samples, min_length, choose)
     training = network.model.training
     with torch.no_grad():
         network.model.eval()
-        greedy = generate(network, inputs, 1, lambda log_probs, t: log_probs.argmax(-1))[0]
+        greedy = generate(
+            network, inputs, 1, min_length, lambda log_probs, t: log_probs.argmax(-1)
+        )[0]
         network.model.train(training)
     advantages = reward(tokens, image_index) - reward(greedy, image_index)
     return scst_loss(log_probs, advantages, mask)
@@ -66,9 +71,9 @@ def scst_loss(log_probs, advantages, mask):
 
 
 @torch.no_grad()
-def beam_search(network, inputs, beams):
+def beam_search(network, inputs, beams, min_length):
     """Each image's best score and caption."""
-    memory, state, words, banned = _begin(network, inputs, beams)
+    memory, state, words, banned = _begin(network, inputs, beams, min_length)
     images = len(words) // beams
     scores = torch.full((images, beams), -torch.inf, device=words.device)
     scores[:, 0] = 0
@@ -76,9 +81,12 @@ def beam_search(network, inputs, beams):
     first_rows = torch.arange(images, device=words.device)[:, None] * beams
     for t in range(MAX_LENGTH):
         logits, state = network.step(words, state, memory)
-        totals = logits.float().log_softmax(-1) + banned + scores.view(-1, 1)
+        totals = logits.float().log_softmax(-1) + banned[t] + scores.view(-1, 1)
         scores, best = totals.view(images, -1).topk(beams)
-        parents, words = (first_rows + best // len(banned)).flatten(), best.flatten() % len(banned)
+        parents, words = (
+            (first_rows + best // logits.shape[1]).flatten(),
+            best.flatten() % logits.shape[1],
+        )
         history = torch.cat([history[parents], words[:, None]], 1)
         state = [tensor[parents] for tensor in state]
         ends = ((words == EOS) | (t == MAX_LENGTH - 1)).view_as(scores)

@@ -62,7 +62,7 @@ def over_a_caption(w, block, features, mask):
 
 def relation_attention(w, regions=None, backend="auto"):
     regions = regions or w.regions
-    w = replace(w, regions=regions, images=min(w.images, 8 if regions < 100 else 4))
+    w = replace(w, regions=regions, images=min(w.images, 16 if regions < 100 else 4))
     block = capblocks.BilinearRelationAttention(
         FEATURE_DIM, DIM, RANK, 2, backend=backend, device=w.device
     )

@@ -65,14 +65,17 @@ def hinge(w):
 def attention_loss(w):
     captions, words = w.captions(), range(4, w.vocab_size)
     loss = capblocks.AttentionLoss(w.vocab_size, words[::3], words[1::3]).to(w.device)
-    weights = w.randn(*captions.shape, w.regions + 1).softmax(-1).requires_grad_()
+    # As the context-aware model gives it: the weight on the region, and on all relations.
+    logits = w.randn(*captions.shape, 2).requires_grad_()
 
     def theirs():
-        region = weights[..., 0]
+        region = logits.softmax(-1)[..., 0]
         entity = -region[loss.is_entity[captions]].clamp_min(1e-12).log().mean()
         return entity - (1 - region)[loss.is_interaction[captions]].clamp_min(1e-12).log().mean()
 
-    return passes(w, "Both terms", [weights], lambda: sum(loss(weights, captions)), theirs)
+    return passes(
+        w, "Both terms", [logits], lambda: sum(loss(logits.softmax(-1), captions)), theirs
+    )
 
 
 def cider_reward(w):

@@ -1,6 +1,7 @@
 """Whole training steps, and beam search."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -19,10 +20,24 @@ from capblocks.tokens import EOS
 from capblocks.training import CrossEntropyObjective, SelfCriticalObjective
 
 LABEL_SMOOTHING, SAMPLES, BEAMS = 0.1, 5, 5
+SHORTEST_SAMPLE = 8
 
 
 def aoanet(w):
     return AoANet(w.vocab_size, FEATURE_DIM, dim=512, device=w.device)
+
+
+@torch.no_grad()
+def talkative(model):
+    """Give a new model a trained one's habits: it favours frequent words, and its captions end.
+
+    EOS gets a chance of about 0.28 at each step, so after a minimum of 8 words the lengths of
+    samples are distributed like COCO's, with a mean of 10.5.
+    """
+    bias = model.head.bias
+    bias -= torch.arange(1, len(bias) + 1, device=bias.device).log()
+    bias[EOS] = bias[EOS + 2 :].logsumexp(0) + math.log(0.28 / 0.72)
+    return model
 
 
 def training_step(w, model, loss):
@@ -83,27 +98,29 @@ def context_aware_xe(w):
 
 
 def aoanet_scst(w):
-    model, inputs, index = aoanet(w), w.inputs(), w.image_index()
-    with torch.no_grad():
-        # Favour frequent words, as any trained model does, so that samples earn some reward.
-        model.head.bias -= torch.arange(1, w.vocab_size + 1, device=w.device).log()
-        model.head.bias[EOS] = model.head.bias[20]
+    model, inputs, index = talkative(aoanet(w)), w.inputs(), w.image_index()
     network, reward = AoAModel(copy.deepcopy(model)), DictionaryCider(references())
     objective = SelfCriticalObjective(
-        model, CiderDReward(references(), EOS), samples=SAMPLES, baseline="greedy"
+        model,
+        CiderDReward(references(), EOS),
+        samples=SAMPLES,
+        baseline="greedy",
+        min_length=SHORTEST_SAMPLE,
     )
 
     def ours():
         return objective(inputs, None, index)["loss"]
 
     def theirs(choose=decoding.multinomial):
-        return decoding.self_critical(network, inputs, reward, index, SAMPLES, choose)
+        return decoding.self_critical(
+            network, inputs, reward, index, SAMPLES, SHORTEST_SAMPLE, choose
+        )
 
     def results():
         # The sides draw differently, so the baseline is made to repeat our samples.
         torch.manual_seed(0)
         with evaluating(model), w.autocast():
-            drawn = sample(model, inputs, SAMPLES).tokens.flatten(0, 1)
+            drawn = sample(model, inputs, SAMPLES, min_length=SHORTEST_SAMPLE).tokens.flatten(0, 1)
         replayed = outcome(w, network.model, lambda: theirs(lambda _, t: drawn[:, t]))
         return outcome(w, model, ours), replayed
 

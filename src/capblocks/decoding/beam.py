@@ -13,6 +13,7 @@ from capblocks.ops.log_probs import head_logits, log_normalizer
 from capblocks.ops.masked import wide_dtype
 from capblocks.ops.recurrence import recurrence
 from capblocks.ops.trees import select
+from capblocks.ops.unfinished import images_to_keep
 
 
 @torch.no_grad()
@@ -54,6 +55,7 @@ def beam_search(
     live = _Hypotheses.none(images, beams, rules, wide_dtype(model.head.weight))
     live.scores[:, 0] = 0  # the other beams would only repeat the first
     done = _Hypotheses.none(images, n_best, rules, live.scores.dtype)
+    results, places = done.at(images[:, 0]), images[:, 0]  # for images that leave the search early
     words = torch.full_like(live.tokens[..., 0], rules.bos)
     with recurrence():
         for t in range(rules.max_length):
@@ -83,10 +85,19 @@ def beam_search(
             done = done.merged(ended.penalised(t + 1, length_penalty), images)
             # Log-probabilities only fall, so the kindest length bounds what a hypothesis can score.
             kindest = max((t + 1) ** length_penalty, rules.max_length**length_penalty)
-            if is_eager_cpu(words) and (live.scores[:, 0] / kindest <= done.scores[:, -1]).all():
+            if not is_eager_cpu(words):
+                continue
+            hopeful = live.scores[:, 0] / kindest > done.scores[:, -1]
+            if not hopeful.any():
                 break
+            if (kept := images_to_keep(hopeful)) is not None:
+                results.put(places, done)
+                searching = memory, state, words, live, done, places
+                memory, state, words, live, done, places = select(searching, kept)
+                images = images[: len(kept)]
         else:
             done = done.merged(live.penalised(rules.max_length, length_penalty), images)
+    done = results.put(places, done)
     # A caption that had to break the rules may stand in for the best one, but not pad the list.
     runners_up = done.scores[:, 1:]
     runners_up.masked_fill_(runners_up < -((-LAST_RESORT) ** 0.5), -torch.inf)
@@ -122,6 +133,9 @@ class _Hypotheses(NamedTuple):
         """The best of both, as many as this holds."""
         both = _Hypotheses(*(torch.cat(parts, 1) for parts in zip(self, other, strict=True)))
         return both.at(images, both.scores.topk(self.scores.shape[1]).indices)
+
+    def put(self, places: Tensor, other: "_Hypotheses") -> "_Hypotheses":
+        return _Hypotheses(*(a.index_copy_(0, places, b) for a, b in zip(self, other, strict=True)))
 
     def at(self, *index: Tensor) -> "_Hypotheses":
         return _Hypotheses(*(part[index] for part in self))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from capblocks.decoding.constraints import Constraints
@@ -14,6 +13,7 @@ from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.log_probs import by_rows, head_logits, log_normalizer, target_log_probs
 from capblocks.ops.masked import wide_dtype
 from capblocks.ops.recurrence import recurrence
+from capblocks.ops.unfinished import drop_finished, gather_steps, row_numbers
 
 # From logits [B, G, V] and the tokens so far to the next tokens and their log-probabilities.
 Chooser = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -107,19 +107,21 @@ def _generate(
     words = torch.full((anchor.shape[0], groups), rules.bos, device=anchor.device)
     history = words.new_empty(*words.shape, 0)
     unfinished = torch.ones_like(words, dtype=torch.bool)
-    log_probs, masks = [], []
+    steps, rows = [], [row_numbers(words)]
     with recurrence():
         for _ in range(rules.max_length):
+            carried = state, words, history, unfinished, rows[-1]
+            if steps and is_eager_cpu(unfinished):
+                if not unfinished.any():
+                    break
+                memory, carried = drop_finished(unfinished, memory, carried)
+            state, words, history, unfinished, kept = carried
             hidden, state = model.step(words, state, memory)
-            words, log_prob = chooser(head_logits(model.head, hidden), history)
-            words = words.where(unfinished, rules.pad)
+            words, log_probs = chooser(head_logits(model.head, hidden), history)
             history = torch.cat([history, words[..., None]], -1)
-            log_probs.append(log_prob.where(unfinished, 0))
-            masks.append(unfinished)
+            steps.append((words, log_probs, unfinished))
+            rows.append(kept)
             unfinished = unfinished & (words != rules.eos)
-            if is_eager_cpu(unfinished) and not unfinished.any():
-                break
-    rest = (0, rules.max_length - len(masks))
-    stacked = F.pad(torch.stack(log_probs, -1), rest)
-    mask = F.pad(torch.stack(masks, -1), rest)
-    return Decoded(F.pad(history, rest, value=rules.pad), stacked, mask, stacked.sum(-1))
+    tokens, log_probs, mask = gather_steps(steps, rows, rules.max_length)
+    log_probs = log_probs.where(mask, 0)
+    return Decoded(tokens.where(mask, rules.pad), log_probs, mask, log_probs.sum(-1))

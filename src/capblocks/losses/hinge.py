@@ -52,4 +52,4 @@ class HingeVSELoss(nn.Module):
             losses = (slack + negatives.amax(1)).relu() + (slack + negatives.amax(0)).relu()
         else:
             losses = (slack[:, None] + negatives).relu().sum(1) + (slack + negatives).relu().sum(0)
-        return reduce(losses, torch.ones_like(losses, dtype=torch.bool), self.reduction)
+        return reduce(losses, None, self.reduction)

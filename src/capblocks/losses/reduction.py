@@ -14,9 +14,9 @@ def check_reduction(reduction: str) -> Reduction:
     return reduction  # type: ignore[return-value]
 
 
-def reduce(losses: Tensor, mask: Tensor, reduction: Reduction) -> Tensor:
+def reduce(losses: Tensor, mask: Tensor | None, reduction: Reduction) -> Tensor:
     """Reduce over the real entries. The mean of none is zero."""
-    losses = torch.where(mask, losses, 0)
-    if reduction == "none":
-        return losses
-    return losses.sum() / mask.sum().clamp_min(1) if reduction == "mean" else losses.sum()
+    losses = losses if mask is None else torch.where(mask, losses, 0)
+    if reduction != "mean":
+        return losses if reduction == "none" else losses.sum()
+    return losses.sum() / (max(1, losses.numel()) if mask is None else mask.sum().clamp_min_(1))

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from capblocks.losses.reduction import Reduction, check_reduction, reduce
@@ -29,6 +28,7 @@ class SCSTLoss(nn.Module):
         ``[B, 1]``, mask ``[B, G, T]``, True through each first EOS -> a scalar
 
     Example:
+        >>> import torch
         >>> log_probs, rewards = torch.tensor([[[-1.0], [-2.0]]]), torch.tensor([[1.0, 0.0]])
         >>> SCSTLoss("leave-one-out", reduction="sum")(log_probs, rewards)
         tensor(-1.)
@@ -64,8 +64,7 @@ class SCSTLoss(nn.Module):
     ) -> Tensor:
         log_probs = log_probs.to(wide_dtype(log_probs))
         rewards = rewards.to(log_probs.dtype)
-        advantages = (rewards - self.baselines(rewards, greedy_rewards)).detach()
+        shortfalls = (self.baselines(rewards, greedy_rewards) - rewards).detach()
         check_shape("log_probs", log_probs, *rewards.shape, "T")
         check_mask(mask, *log_probs.shape)
-        mask = torch.ones_like(log_probs, dtype=torch.bool) if mask is None else mask
-        return reduce(-advantages[..., None] * log_probs, mask, self.reduction)
+        return reduce(shortfalls.unsqueeze(-1) * log_probs, mask, self.reduction)

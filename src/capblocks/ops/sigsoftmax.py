@@ -31,6 +31,7 @@ def sigsoftmax(logits: Tensor, dim: int = -1, mask: Tensor | None = None) -> Ten
         check_mask(mask, *(expected or ["..."]))
         mask = mask.expand_as(z)
         z = torch.where(mask, z, 0)
-    gated = (z + F.logsigmoid(z)).clamp_min(torch.finfo(z.dtype).min)
+    gated = F.logsigmoid(z).add_(z)
+    gated.detach().clamp_min_(torch.finfo(z.dtype).min)  # the sum may overflow
     weights = masked_softmax(gated, mask, dim)
     return weights.to(logits.dtype) if logits.is_floating_point() else weights
