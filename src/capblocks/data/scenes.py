@@ -37,6 +37,9 @@ _SENTENCES = (
     "The {} sits {} the {}.",
     "A picture of a {} {} a {}.",
 )
+# Most captions start from the left or upper shape. At even odds neither object nor position alone
+# says anything of the relation's direction, and a small model stays at chance on it.
+_SUBJECT_ODDS = (3, 1)
 _OBJECT = f"((?:{'|'.join(COLOURS)}) (?:{'|'.join(SHAPES)}))"
 
 
@@ -100,7 +103,7 @@ def _save(photo: Image.Image, path: Path) -> None:
 
 
 def _caption(scene: Scene, sentence: str, rng: random.Random) -> str:
-    subject, relation, other = rng.choice(scene.graph())
+    ((subject, relation, other),) = rng.choices(scene.graph(), _SUBJECT_ODDS)
     return sentence.format(subject, rng.choice(_PHRASES[relation]), other)
 
 
