@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from capblocks import AoABlock, beam_search
+from capblocks.models import Inputs
 from capblocks.testing import check_captioner
 
 
@@ -16,8 +17,8 @@ class AttentiveGRU(nn.Module):
         self.aoa = AoABlock(dim)
         self.head = nn.Linear(dim, vocab_size)
 
-    def encode(self, features: torch.Tensor) -> torch.Tensor:
-        return self.project(features)  # [B, N, dim], once an image
+    def encode(self, inputs: Inputs | torch.Tensor) -> torch.Tensor:
+        return self.project(Inputs.of(inputs).features)  # [B, N, dim], once an image
 
     def start(self, memory: torch.Tensor, groups: int) -> torch.Tensor:
         return memory.mean(1, keepdim=True).repeat(1, groups, 1)  # [B, G, dim]

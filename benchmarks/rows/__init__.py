@@ -16,6 +16,7 @@ ROWS = [
     *HEADLINE[:4],
     ("relation-attention", partial(blocks.relation_attention, regions=100)),
     *HEADLINE[4:],
+    ("aoanet-beam5-to-the-limit", models.aoanet_beam5_to_the_limit),
     ("aoanet-beam5-one-image", models.aoanet_beam5_one_image),
     ("aoanet-beam5-cuda-graph", models.aoanet_beam5_graphed),
     ("relation-attention-triton", blocks.relation_attention_triton),

@@ -20,7 +20,7 @@ from capblocks.tokens import EOS
 from capblocks.training import CrossEntropyObjective, SelfCriticalObjective
 
 LABEL_SMOOTHING, SAMPLES, BEAMS = 0.1, 5, 5
-SHORTEST_SAMPLE = 8
+SHORTEST_SAMPLE, BEAM_WORDS = 8, 12
 
 
 def aoanet(w):
@@ -132,20 +132,24 @@ def aoanet_scst(w):
     )
 
 
-def aoanet_beam5(w, graphed=False):
-    model, inputs = aoanet(w).eval(), w.inputs()
+def aoanet_beam5(w, words=BEAM_WORDS, graphed=False):
+    model, inputs = talkative(aoanet(w)).eval(), w.inputs()
 
     def search(inputs):
-        return beam_search(model, inputs, BEAMS)
+        return beam_search(model, inputs, BEAMS, min_length=words)
 
     ours = w.autocast()(partial(CudaGraphed(search) if graphed else search, inputs))
-    theirs = w.autocast()(lambda: decoding.beam_search(AoAModel(model), inputs, BEAMS))
+    theirs = w.autocast()(lambda: decoding.beam_search(AoAModel(model), inputs, BEAMS, words))
     return Contest(
-        f"20 steps; {w.describe()}, {w.vocab_size:,} words",
+        f"Captions of {words} words, limit 20; {w.describe()}, {w.vocab_size:,} words",
         ours,
         theirs,
         lambda: ([ours().scores.cpu()], [[score for score, _ in theirs()]]),
     )
+
+
+def aoanet_beam5_to_the_limit(w):
+    return aoanet_beam5(w, decoding.MAX_LENGTH)
 
 
 def aoanet_beam5_one_image(w):

@@ -28,11 +28,6 @@ SAME_DATA = {
 }
 
 
-class TrainableGRU(AttentiveGRU):
-    def encode(self, inputs):
-        return super().encode(inputs.features)
-
-
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     return train_quickly({"train": TUPLES}, tmp_path_factory.mktemp("run"))
@@ -75,7 +70,7 @@ def test_an_own_captioner_learns_through_all_phases_and_loads_again(tmp_path):
     options = {"xe_epochs": 25, "scst_epochs": 1, "reward": "multi-modal", "vocabulary": VOCABULARY}
     model, again = (
         train_quickly(
-            {"train": TUPLES}, tmp_path, model=TrainableGRU(len(VOCABULARY), 6), **options
+            {"train": TUPLES}, tmp_path, model=AttentiveGRU(len(VOCABULARY), 6), **options
         )
         for _ in range(2)
     )
@@ -85,4 +80,4 @@ def test_an_own_captioner_learns_through_all_phases_and_loads_again(tmp_path):
 
 def test_a_head_that_does_not_fit_the_vocabulary_is_refused(tmp_path):
     with pytest.raises(InputError, match="head has 99 outputs"):
-        train_quickly({"train": TUPLES}, tmp_path, model=TrainableGRU(99, 6))
+        train_quickly({"train": TUPLES}, tmp_path, model=AttentiveGRU(99, 6))

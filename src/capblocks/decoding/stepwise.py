@@ -107,7 +107,8 @@ def _generate(
     words = torch.full((anchor.shape[0], groups), rules.bos, device=anchor.device)
     history = words.new_empty(*words.shape, 0)
     unfinished = torch.ones_like(words, dtype=torch.bool)
-    steps, rows = [], [row_numbers(words)]
+    steps: list[tuple[Tensor, Tensor, Tensor]] = []
+    rows = [row_numbers(words)]
     with recurrence():
         for _ in range(rules.max_length):
             carried = state, words, history, unfinished, rows[-1]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.losses.reduction import Reduction, check_reduction, reduce
@@ -69,18 +70,13 @@ class AttentionLoss(nn.Module):
     ) -> AttentionLosses:
         check_shape("weights", weights, *targets.shape, "N")
         check_mask(mask, *targets.shape)
-        real = torch.ones_like(targets, dtype=torch.bool) if mask is None else mask
+        targets = targets if mask is None else targets.where(mask, 0)
+        applies = [table.take(targets) for table in (self.is_entity, self.is_interaction)]
+        applies = applies if mask is None else [words & mask for words in applies]
         # The gradient is 1 / share, and has to fit the weights' own type.
         floor = max(1e-12, torch.finfo(weights.dtype).tiny)
-        targets, weights = targets.where(real, 0), weights.to(wide_dtype(weights))
-
-        def loss(share: Tensor, table: Tensor) -> Tensor:
-            applies = table[targets] & real
-            share = share.where(applies, 1).clamp_min(floor)
-            return reduce(-share.log(), applies, self.reduction)
-
         # Summing the rest stays accurate where 1 − m₀ would round to zero.
-        return AttentionLosses(
-            loss(weights[..., 0], self.is_entity),
-            loss(weights[..., 1:].sum(-1), self.is_interaction),
-        )
+        region, rest = weights.to(wide_dtype(weights)).split([1, weights.shape[-1] - 1], -1)
+        share = torch.where(applies[0], region.squeeze(-1), rest.sum(-1).where(applies[1], 1))
+        losses = -F.threshold(share, floor, floor).log()
+        return AttentionLosses(*(reduce(losses, words, self.reduction) for words in applies))

@@ -1,7 +1,5 @@
 """CIDEr-D (Vedantam et al., 2015) as tensor operations, for the metric and the reward alike."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -28,25 +26,32 @@ class CiderD(nn.Module):
     """
 
     reference_norms: Tensor
+    squared_idf: Tensor  # by document frequency
 
     def __init__(self, references: Captions, corpus: Captions | None = None) -> None:
         super().__init__()
         self.references = references
         self.frequencies = DocumentFrequencies(references if corpus is None else corpus)
+        images = self.frequencies.images
+        idf = (images / torch.arange(images + 1).clamp_min(1).double()).log()
+        self._keep("squared_idf", idf.square())
         norms = torch.empty(ORDERS, len(references.lengths), dtype=torch.float64)
         left = references.lengths.argsort(descending=True)
         while len(left):
             fit = 1 + _WORD_PAIRS_AT_ONCE // (1 + int(references.lengths[left[0]])) ** 2
             captions, left = left[:fit], left[fit:]
             norms[:, captions] = self._weigh(references.padded(captions))[2]
-        # Held as integer bits, so that casting an enclosing model to half precision spares them.
-        self.register_buffer("reference_norms", norms.view(torch.int64), persistent=False)
+        self._keep("reference_norms", norms)
+
+    def _keep(self, name: str, values: Tensor) -> None:
+        """As integer bits, so that casting an enclosing model to half precision spares them."""
+        self.register_buffer(name, values.view(torch.int64), persistent=False)
 
     def _weigh(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each position's n-gram count and squared idf, and each caption's inverse norm."""
         counts = occurrences(tokens, tokens)
-        idf = math.log(self.frequencies.images) - self.frequencies(tokens).double().log_()
-        weights = idf.square_()
+        frequencies = self.frequencies(tokens).flatten()
+        weights = self.squared_idf.view(torch.float64).index_select(0, frequencies).view_as(counts)
         # An n-gram that occurs c times adds c·idf² at each of c positions.
         squared_norms = (counts * weights).sum(1)
         return counts, weights, squared_norms.rsqrt().where(squared_norms > 0, 0)
@@ -56,8 +61,8 @@ class CiderD(nn.Module):
         captions, real = self.references.of_images(image_index)  # [R, B]
         counts, weights, norms = self._weigh(candidates)
         theirs = occurrences(candidates[:, None], self.references.padded(captions[:, None]))
-        clipped = torch.minimum(counts[:, :, None], theirs).int() * theirs.int()  # [n, T, R, G, B]
-        dots = clipped.double().mul_((weights / counts.clamp_min(1))[:, :, None]).sum(1)
+        clipped = torch.minimum(counts[:, :, None], theirs).double().mul_(theirs)  # [n, T, R, G, B]
+        dots = clipped.mul_((weights / counts.clamp_min(1))[:, :, None]).sum(1)
         reference_norms = self.reference_norms.view(torch.float64)[:, captions[:, None]]
         similarity = (dots * norms[:, None] * reference_norms).mean(0)
         gap = (candidates != NOTHING).sum(0) - self.references.lengths[captions[:, None]]

@@ -42,7 +42,7 @@ class DocumentFrequencies(nn.Module):
 
     def _keys(self, tokens: Tensor) -> Tensor:
         """Of the n-gram at each position, ``[ORDERS, T, ...]``; any number where none fits."""
-        digits = tokens.clamp_max(self.unseen) - NOTHING
+        digits = tokens.long().clamp_max(self.unseen) - NOTHING
         keys = digits.expand(ORDERS, *digits.shape).contiguous()
         for n in range(1, min(ORDERS, len(tokens))):
             keys[n, :-n] = digits[n:].add(keys[n - 1, :-n], alpha=self.radix)
@@ -67,12 +67,12 @@ class DocumentFrequencies(nn.Module):
         return torch.cat(distinct), torch.cat(counts)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """max(1, frequency) of the n-gram at each position: ``[T, ...] -> [ORDERS, T, ...]``."""
+        """Each position's frequencies, with 0 for 1: ``[T, ...] -> [ORDERS, T, ...]``."""
         keys = self._keys(tokens).flatten()
         first, second = (_slots(keys, self.bits, multiplier) for multiplier in self.multipliers)
-        slots = first.where(self.keys.index_select(0, first) == keys, second)
-        counts = self.counts.index_select(0, slots) * self.keys.index_select(0, slots).eq_(keys)
-        return counts.clamp_min_(1).view(ORDERS, *tokens.shape)
+        slots = second.addcmul_(first.sub(second), self.keys.index_select(0, first).eq_(keys))
+        found = self.keys.index_select(0, slots).eq_(keys)
+        return (self.counts.index_select(0, slots) * found.int()).view(ORDERS, *tokens.shape)
 
 
 def _slots(keys: Tensor, bits: int, multiplier: int) -> Tensor:

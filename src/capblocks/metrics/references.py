@@ -43,8 +43,13 @@ class Captions(nn.Module):
                 raise ValueError(f"references must come without EOS, but one holds id {eos}")
             tokens, lengths = np.insert(tokens, lengths.cumsum(), eos), lengths + 1
         self.most_captions, self.longest = int(counts.max()), int(lengths.max())
+        # Its largest value stays free, to stand for candidates' ids that don't fit.
+        largest = tokens.max(initial=0)
+        narrowest = (
+            np.int16 if largest < 2**15 - 1 else np.int32 if largest < 2**31 - 1 else np.int64
+        )
         for name, array in {
-            "tokens": np.append(tokens, NOTHING),
+            "tokens": np.append(tokens, NOTHING).astype(narrowest),
             "starts": lengths.cumsum() - lengths,
             "lengths": lengths,
             "firsts": counts.cumsum() - counts,
@@ -81,8 +86,15 @@ def occurrences(tokens: Tensor, others: Tensor) -> Tensor:
     Shapes: ``[T, ...]`` and ``[L, ...]``, broadcast over the rest -> ``[ORDERS, T, ...]``.
     Positions come first so that every operation runs along the long, contiguous batch axes.
     """
-    same = tokens == others.where(others != NOTHING, NOTHING - 1)[:, None]
-    match = same = same.view(torch.uint8)
+    batch = torch.broadcast_tensors(tokens[:1], others[:1])[0].shape[1:]
+    tokens = tokens.long().clamp_max(torch.iinfo(others.dtype).max)
+    tokens, others = (
+        x.to(others.dtype).expand(-1, *batch).contiguous()
+        for x in (tokens, others.masked_fill(others == NOTHING, NOTHING - 1))
+    )
+    # A comparison is vectorised only if its result has the type of its operands.
+    same = tokens.new_empty(len(others), *tokens.shape)
+    match = same = torch.eq(tokens, others[:, None], out=same).to(torch.uint8)
     dtype = torch.uint8 if len(others) < 256 else torch.int32
     counts = same.new_zeros(ORDERS, *same.shape[1:], dtype=dtype)
     for n in range(min(ORDERS, len(tokens), len(others))):

@@ -33,7 +33,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (torch.backends.mkldnn.enabled and _onednn_handles(x.dtype)):
         return F.linear(x, weight, bias)
     prepared = shared(_Weight, weight, x.dtype)
-    return _Linear.apply(x, prepared.alias, bias, prepared)
+    return _Linear.apply(x, prepared.dense, bias, prepared)
 
 
 def concatenate(*parts: Tensor) -> Tensor:
@@ -70,10 +70,9 @@ class _Weight:
     """A weight in the type that products run in, packed for them if it will be used again."""
 
     def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
-        self.dense = weight.detach().to(dtype).contiguous()
+        self.dense, self.records = defer_gradient(weight.to(dtype).contiguous(), _weight_gradient)
         pack = torch.ops.mkldnn._reorder_linear_weight
-        self.packed = pack(self.dense) if in_recurrence() else self.dense
-        self.alias, self.records = defer_gradient(weight, _weight_gradient)
+        self.packed = pack(self.dense.detach()) if in_recurrence() else self.dense
 
 
 class _Linear(torch.autograd.Function):
@@ -82,7 +81,7 @@ class _Linear(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, prepared: _Weight
     ) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.prepared = prepared
+        ctx.records = prepared.records
         y = _product(x, prepared.packed, None if bias is None else bias.to(x.dtype).contiguous())
         return y.detach()  # a view made in here couldn't be changed in place by the caller
 
@@ -92,10 +91,9 @@ class _Linear(torch.autograd.Function):
         rows, grad = x.reshape(-1, x.shape[-1]), grad.reshape(-1, grad.shape[-1]).contiguous()
         grad_x = grad_weight = grad_bias = None
         if ctx.needs_input_grad[0]:
-            matrix = weight.to(x.dtype) if torch.is_grad_enabled() else ctx.prepared.dense
-            grad_x = _product(grad, matrix.T).view(x.shape)
+            grad_x = _product(grad, weight.T).view(x.shape)
         if ctx.needs_input_grad[1]:
-            records = ctx.prepared.records
+            records = ctx.records
             records.add(rows, grad)
             if sum(len(waiting) for waiting, _ in records.waiting()) >= _ROWS_A_GRADIENT:
                 grad_weight = _weight_gradient(*records.take())
