@@ -1,10 +1,13 @@
 """The model of "Context-aware and co-attention network based image captioning model"."""
 
+from functools import partial
+from operator import call
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
 from capblocks.blocks.co_attention import CoAttention
@@ -51,6 +54,8 @@ class ContextAwareCaptioner(CaptionModel):
         normalizer: The adapter's: ``"sigsoftmax"`` or ``"softmax"``.
         dropout: In the decoder.
         relation_dropout: In the relation attention.
+        recompute_above: When a step's largest activation has more elements than this, the region
+            attention, co-attention and adapter run again in the backward pass to save memory.
 
     Example:
         >>> model = ContextAwareCaptioner.from_preset("tiny", vocab_size=100, feature_dim=32)
@@ -91,12 +96,14 @@ class ContextAwareCaptioner(CaptionModel):
         normalizer: Literal["sigsoftmax", "softmax"] = "sigsoftmax",
         dropout: float = 0.4,
         relation_dropout: float = 0.5,
+        recompute_above: int = 2**24,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         factory = Factory(device=device, dtype=dtype)
-        self.has_relations = relations
+        self.has_relations, self.recompute_above = relations, recompute_above
+        self.widest = max(region_rank, adapter_dim * relations)
         self.decoder = GRUGELUDecoder(
             vocab_size, feature_dim, relation_rank, dim, dropout=dropout, **factory
         )
@@ -139,15 +146,24 @@ class ContextAwareCaptioner(CaptionModel):
         self, tokens: Tensor, state: ContextState, memory: ContextMemory
     ) -> tuple[Tensor, ContextState]:
         query = self.decoder.ask(tokens, state.decoder, memory.decoder)
-        context = self.region_candidate(self.regions.attend(query, memory.regions).output)
-        balance = state.balance
+        run = partial(checkpoint, use_reentrant=False) if self._recomputes(query, memory) else call
+        context, balance = run(self._region_context, query, memory.regions), state.balance
         if memory.relations is not None:
             relations = self.relations.attend(query, memory.relations).output
-            candidates = torch.cat([context[:, :, None], relations], 2)
-            candidates = self.co_attention(query, candidates, memory.candidate_mask)
-            context, weights = self.adapter(
-                query, candidates, memory.candidate_mask, return_weights=True
-            )
-            balance = torch.stack([weights[..., 0], weights[..., 1:].sum(-1)], -1).to(balance.dtype)
+            context, balance = run(self._adapt, query, context, relations, memory.candidate_mask)
         output, decoder_state = self.decoder.answer(query, context, state.decoder)
         return output, ContextState(decoder_state, balance)
+
+    def _region_context(self, query: Tensor, memory: RegionMemory) -> Tensor:
+        return self.region_candidate(self.regions.attend(query, memory).output)
+
+    def _adapt(
+        self, query: Tensor, region: Tensor, relations: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        candidates = self.co_attention(query, torch.cat([region[:, :, None], relations], 2), mask)
+        context, weights = self.adapter(query, candidates, mask, return_weights=True)
+        return context, torch.stack([weights[..., 0], weights[..., 1:].sum(-1)], -1).to(query.dtype)
+
+    def _recomputes(self, query: Tensor, memory: ContextMemory) -> bool:
+        candidates = query.shape[0] * query.shape[1] * memory.regions.keys.shape[1]
+        return torch.is_grad_enabled() and candidates * self.widest > self.recompute_above

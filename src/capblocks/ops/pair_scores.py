@@ -65,10 +65,6 @@ def _in_exponential_range(x: Tensor) -> bool:
     return bool(low >= -_EXPONENTIAL_RANGE and high <= _EXPONENTIAL_RANGE)
 
 
-def _backends_used(weight: Tensor) -> set[str]:
-    return set()
-
-
 class _Table:
     """One batch's pairs, with what all steps over them share."""
 
@@ -76,11 +72,8 @@ class _Table:
         if backend == "auto":
             training = torch.is_grad_enabled() and (pairs.requires_grad or weight.requires_grad)
             large = pairs.numel() >= (_FUSED_TRAINING if training else _FUSED_INFERENCE)
-            # A batch that shrinks as its captions end has paid for the compiler already.
-            earlier = shared(_backends_used, weight)
-            large = large or "compiled" in earlier
+            # By size alone: a checkpointed step must choose the same way when it is run again.
             backend = "compiled" if large and has_compiler(pairs.device) else "plain"
-            earlier.add(backend)
         elif backend not in ("plain", "compiled", "triton"):
             raise ValueError(f"backend must be auto, plain, compiled or triton, got {backend!r}")
         self.backend = backend
