@@ -52,6 +52,8 @@ class CiderDReward(nn.Module):
         )
 
     def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:
+        if tokens.is_mps:  # Apple's GPUs have no float64
+            return self.forward(tokens.cpu(), image_index.cpu()).to(tokens.device)
         image_index = checked_image_index(tokens, image_index, len(self.cider.references))
         if self.cider.reference_norms.device != tokens.device:
             self.to(tokens.device)
