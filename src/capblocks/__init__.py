@@ -12,9 +12,11 @@ from capblocks.blocks.refiner import MultiHeadRefiner
 from capblocks.blocks.region_attention import BilinearRegionAttention
 from capblocks.blocks.relation_attention import BilinearRelationAttention
 from capblocks.blocks.triplet_encoder import TripletEncoder
+from capblocks.decoding.attention import AttentiveCaptioner
 from capblocks.decoding.beam import beam_search
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.cuda_graph import CudaGraphed
+from capblocks.decoding.ensemble import Ensemble
 from capblocks.decoding.protocol import Captioner, Decoded
 from capblocks.decoding.stepwise import greedy, sample
 from capblocks.decoding.teacher_forcing import teacher_force
@@ -35,6 +37,7 @@ __all__ = [
     "AoABlock",
     "AoADecoder",
     "AttentionLoss",
+    "AttentiveCaptioner",
     "BilinearRegionAttention",
     "BilinearRelationAttention",
     "Captioner",
@@ -44,6 +47,7 @@ __all__ = [
     "CudaGraphed",
     "Decoded",
     "EmbeddingReward",
+    "Ensemble",
     "GRUGELUDecoder",
     "HingeVSELoss",
     "MaskedCrossEntropy",

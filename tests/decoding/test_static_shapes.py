@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from capblocks import sample, teacher_force
+from capblocks.ops.trees import tensors_of
 from tests.decoding.toy import DECODERS, MODELS, Toy, tiny_inputs, tiny_model, toy_images
 
 RULES = {"max_length": 3, "min_length": 1, "no_repeat_ngram": 2, "banned": [4], "bad_endings": [5]}
@@ -13,7 +14,7 @@ RULES = {"max_length": 3, "min_length": 1, "no_repeat_ngram": 2, "banned": [4], 
 @pytest.mark.parametrize("decode", DECODERS.values(), ids=DECODERS)
 def test_decoding_never_reads_a_value(kind, decode):
     decoded = decode(tiny_model(kind, device="meta"), tiny_inputs(device="meta"), **RULES)
-    assert all(tensor.is_meta for tensor in decoded)
+    assert all(tensor.is_meta for tensor in tensors_of(decoded))
     assert decoded.tokens.shape[::2] == (4, 3)
 
 

@@ -1,6 +1,6 @@
 """Multi-head attention followed by attention on attention."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -83,4 +83,4 @@ class AoAAttention(Attention[KeyValues]):
         output = self.aoa(query, merge_heads(attended))
         if memory.mask is not None:
             output = zero_padding(output, memory.mask.any(-1, keepdim=True))
-        return Attended(output, None if weights is None else weights.transpose(1, 2))
+        return Attended(output, cast(Tensor, weights).transpose(1, 2) if return_weights else None)

@@ -108,16 +108,28 @@ class AoADecoder(nn.Module):
         return AoAState(zeros, zeros, zeros.repeat(1, 1, len(self.attentions)))
 
     def step(self, tokens: Tensor, state: AoAState, memory: AoAMemory) -> tuple[Tensor, AoAState]:
+        return self._step(tokens, state, memory, return_weights=False)[:2]
+
+    def step_with_weights(
+        self, tokens: Tensor, state: AoAState, memory: AoAMemory
+    ) -> tuple[Tensor, AoAState, list[Tensor]]:
+        """:meth:`step`, and the weights ``[B, G, heads, N]`` on each set."""
+        return self._step(tokens, state, memory, return_weights=True)
+
+    def _step(
+        self, tokens: Tensor, state: AoAState, memory: AoAMemory, *, return_weights: bool
+    ) -> tuple[Tensor, AoAState, list[Tensor]]:
         check_shape("tokens", tokens, *state.hidden.shape[:2])
         word = self.dropout(self.embedding(tokens).relu())
         visual = memory.summary[:, None] + self.dropout(state.context)
         hidden, cell = self.lstm(concatenate(word, visual), (state.hidden, state.cell))
-        contexts = [
-            cast(AoAAttention, attention).attend(hidden, keys).output
+        attended = [
+            cast(AoAAttention, attention).attend(hidden, keys, return_weights=return_weights)
             for attention, keys in zip(self.attentions, memory.sets, strict=True)
         ]
-        context = torch.cat(contexts, -1)
-        return self.dropout(context), AoAState(hidden, cell, context.to(hidden.dtype))
+        context = torch.cat([each.output for each in attended], -1)
+        weights = [each.weights for each in attended if each.weights is not None]
+        return self.dropout(context), AoAState(hidden, cell, context.to(hidden.dtype)), weights
 
     def forward(
         self,

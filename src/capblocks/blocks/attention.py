@@ -10,7 +10,7 @@ Memory = TypeVar("Memory")
 
 class Attended(NamedTuple):
     output: Tensor
-    weights: Tensor | None  # may be left out unless asked for
+    weights: Tensor | None  # None unless asked for
 
 
 class Attention(nn.Module, ABC, Generic[Memory]):

@@ -83,4 +83,4 @@ class BilinearRegionAttention(Attention[RegionMemory]):
         weights = masked_softmax(scores.permute(0, 3, 1, 2), real)
         # The query's factor is the same for every region, so it comes out of the sum.
         pooled = merge_heads(weights @ values) * gate
-        return Attended(self.output(pooled), weights.transpose(1, 2))
+        return Attended(self.output(pooled), weights.transpose(1, 2) if return_weights else None)

@@ -93,4 +93,5 @@ class BilinearRelationAttention(Attention[RelationMemory]):
         # The subject is a common factor of its row's pairs, so it comes out of the sum.
         related = (weights.flatten(2, 3) @ objects).unflatten(2, weights.shape[2:4])
         pooled = related.permute(0, 2, 3, 1, 4).flatten(3) * subjects[:, None]
-        return Attended(self.output(self.dropout(pooled)), weights.transpose(1, 2))
+        output = self.output(self.dropout(pooled))
+        return Attended(output, weights.transpose(1, 2) if return_weights else None)

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from capblocks.decoding.attention import attentive_step
 from capblocks.decoding.constraints import LAST_RESORT, Constraints
 from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
+from capblocks.decoding.teacher_forcing import previous_tokens
 from capblocks.ops.choose import top_k
 from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.log_probs import head_logits, log_normalizer
 from capblocks.ops.masked import wide_dtype
 from capblocks.ops.recurrence import recurrence
+from capblocks.ops.scan import scan
 from capblocks.ops.trees import select
 from capblocks.ops.unfinished import images_to_keep
 
@@ -24,6 +27,7 @@ def beam_search(
     *,
     n_best: int = 1,
     length_penalty: float = 0.0,
+    return_attention: bool = False,
     **constraints: Any,
 ) -> Decoded:
     r"""Each image's ``n_best`` captions, best first, ranked by :math:`\log p\,/\,l^\alpha`.
@@ -39,6 +43,7 @@ def beam_search(
         beams: How many hypotheses to keep for each image.
         n_best: How many captions to return, at most ``beams``.
         length_penalty: :math:`\alpha`. Larger values favour longer captions.
+        return_attention: Fill in :attr:`Decoded.attention`, by one more pass along the results.
 
     Example:
         >>> from capblocks.models import AoANet
@@ -49,6 +54,25 @@ def beam_search(
     rules = Constraints(**constraints)
     if not 1 <= n_best <= beams:
         raise ValueError(f"n_best must be from 1 to beams, got {n_best} with beams={beams}")
+    if not return_attention:
+        return _search(model, inputs, beams, n_best, length_penalty, rules)
+    # Going over the winners again spares the search from keeping and reordering everyone's weights.
+    step = attentive_step(model)
+    found = _search(model, inputs, beams, n_best, length_penalty, rules)
+    previous = previous_tokens(found.tokens, found.mask, bos=rules.bos, pad=rules.pad)
+    memory = model.encode(inputs)
+    _, attention = scan(step, previous, model.start(memory, n_best), memory, found.mask)
+    return found._replace(attention=attention)
+
+
+def _search(
+    model: Captioner,
+    inputs: Any,
+    beams: int,
+    n_best: int,
+    length_penalty: float,
+    rules: Constraints,
+) -> Decoded:
     memory = model.encode(inputs)
     state, anchor = model.start(memory, beams), leading_tensor(memory)
     images = torch.arange(anchor.shape[0], device=anchor.device)[:, None]

@@ -16,7 +16,8 @@ class Captioner(Protocol):
     the module between calls and take B and G from the arguments.
 
     A model may add ``unroll(tokens, memory)``, from previous tokens ``[B, G, T]`` to hidden vectors
-    ``[B, G, T, D]``, which teacher forcing then calls in place of a loop over ``step``.
+    ``[B, G, T, D]``, which teacher forcing then calls in place of a loop over ``step``. To show
+    where it looks, it may add the method of :class:`AttentiveCaptioner`.
     """
 
     head: nn.Linear
@@ -43,6 +44,9 @@ class Decoded(NamedTuple):
     """True through each caption's EOS."""
     scores: Tensor
     """``[B, G]``: the sum of the log-probabilities, after any length penalty."""
+    attention: dict[str, Tensor] | None = None
+    """With ``return_attention``: the weights behind each token, ``[B, G, max_length, ...]`` and
+    zero where the mask is False, named as in :class:`AttentiveCaptioner`."""
 
 
 def leading_tensor(memory: Any) -> Tensor:

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capblocks.decoding.attention import attentive_step
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
 from capblocks.ops import choose
 from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.log_probs import by_rows, head_logits, log_normalizer, target_log_probs
-from capblocks.ops.masked import wide_dtype
+from capblocks.ops.masked import wide_dtype, zero_padding
 from capblocks.ops.recurrence import recurrence
+from capblocks.ops.trees import map_tensors
 from capblocks.ops.unfinished import drop_finished, gather_steps, row_numbers
 
 # From logits [B, G, V] and the tokens so far to the next tokens and their log-probabilities.
@@ -20,10 +22,15 @@ Chooser = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @torch.no_grad()
-def greedy(model: Captioner, inputs: Any, **constraints: Any) -> Decoded:
+def greedy(
+    model: Captioner, inputs: Any, *, return_attention: bool = False, **constraints: Any
+) -> Decoded:
     """One caption an image (G = 1), taking the likeliest allowed word at each step.
 
-    Put the model in eval mode first. The options are those of :class:`Constraints`.
+    Put the model in eval mode first. The other options are those of :class:`Constraints`.
+
+    Args:
+        return_attention: Fill in :attr:`Decoded.attention`.
 
     Example:
         >>> from capblocks.models import AoANet
@@ -38,7 +45,7 @@ def greedy(model: Captioner, inputs: Any, **constraints: Any) -> Decoded:
         best, words = choose.top_k(rules.apply_(logits, history), 1)
         return words.squeeze(-1), (best - normalizer).squeeze(-1)
 
-    return _generate(model, inputs, 1, rules, likeliest)
+    return _generate(model, inputs, 1, rules, likeliest, return_attention)
 
 
 def sample(
@@ -50,6 +57,7 @@ def sample(
     top_k: int | None = None,
     top_p: float | None = None,
     generator: torch.Generator | None = None,
+    return_attention: bool = False,
     **constraints: Any,
 ) -> Decoded:
     """Draw ``samples`` captions an image, with gradients if they are enabled.
@@ -63,6 +71,7 @@ def sample(
         top_k: Keep the k likeliest words.
         top_p: Keep the fewest likeliest words whose probabilities reach p.
         generator: The source of the draws, on the model's device.
+        return_attention: Fill in :attr:`Decoded.attention`.
 
     Example:
         >>> from capblocks.models import AoANet
@@ -86,7 +95,7 @@ def sample(
         words = by_rows(lambda rows: choose.draw(rows.softmax(-1), generator), logits.detach())
         return words, target_log_probs(logits, words)
 
-    return _generate(model, inputs, samples, rules, drawn)
+    return _generate(model, inputs, samples, rules, drawn, return_attention)
 
 
 def _truncate_(logits: Tensor, top_k: int | None, top_p: float | None) -> None:
@@ -100,14 +109,20 @@ def _truncate_(logits: Tensor, top_k: int | None, top_p: float | None) -> None:
 
 
 def _generate(
-    model: Captioner, inputs: Any, groups: int, rules: Constraints, chooser: Chooser
+    model: Captioner,
+    inputs: Any,
+    groups: int,
+    rules: Constraints,
+    chooser: Chooser,
+    return_attention: bool,
 ) -> Decoded:
+    step = attentive_step(model) if return_attention else model.step
     memory = model.encode(inputs)
     state, anchor = model.start(memory, groups), leading_tensor(memory)
     words = torch.full((anchor.shape[0], groups), rules.bos, device=anchor.device)
     history = words.new_empty(*words.shape, 0)
     unfinished = torch.ones_like(words, dtype=torch.bool)
-    steps: list[tuple[Tensor, Tensor, Tensor]] = []
+    steps: list[tuple[Tensor, Tensor, Tensor, Any]] = []
     rows = [row_numbers(words)]
     with recurrence():
         for _ in range(rules.max_length):
@@ -117,12 +132,14 @@ def _generate(
                     break
                 memory, carried = drop_finished(unfinished, memory, carried)
             state, words, history, unfinished, kept = carried
-            hidden, state = model.step(words, state, memory)
+            output, state = step(words, state, memory)
+            hidden, weights = output if return_attention else (output, None)
             words, log_probs = chooser(head_logits(model.head, hidden), history)
             history = torch.cat([history, words[..., None]], -1)
-            steps.append((words, log_probs, unfinished))
+            steps.append((words, log_probs, unfinished, weights))
             rows.append(kept)
             unfinished = unfinished & (words != rules.eos)
-    tokens, log_probs, mask = gather_steps(steps, rows, rules.max_length)
+    tokens, log_probs, mask, attention = gather_steps(steps, rows, rules.max_length)
     log_probs = log_probs.where(mask, 0)
-    return Decoded(tokens.where(mask, rules.pad), log_probs, mask, log_probs.sum(-1))
+    attention = map_tensors(lambda weights: zero_padding(weights, mask), attention)
+    return Decoded(tokens.where(mask, rules.pad), log_probs, mask, log_probs.sum(-1), attention)

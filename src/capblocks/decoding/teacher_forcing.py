@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capblocks.decoding.attention import attentive_step
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.protocol import Captioner, leading_tensor
 from capblocks.ops.choose import draw
@@ -23,6 +24,7 @@ def teacher_force(
     captions: Tensor,
     *,
     scheduled_sampling: float = 0.0,
+    return_attention: bool = False,
     trace: Callable[[Any], Any] | None = None,
     bos: int = BOS,
     eos: int = EOS,
@@ -35,11 +37,13 @@ def teacher_force(
             captions has rows of PAD.
         scheduled_sampling: The chance of feeding the model a word drawn from its own last
             prediction in place of the true one.
-        trace: Picks tensors from the state after each step, such as attention weights.
+        return_attention: Add the weights of an :class:`AttentiveCaptioner`.
+        trace: Picks tensors from the state after each step.
 
     Returns:
-        ``[B, G, T, D]``, zero past each caption's end, ready for ``model.head``. With ``trace``,
-        a pair of that and what it picked, stacked as ``[B, G, T, ...]``.
+        ``[B, G, T, D]``, zero past each caption's end, ready for ``model.head``. With
+        ``return_attention`` or ``trace``, a tuple of that and what they add, in this order, each
+        tensor stacked as ``[B, G, T, ...]``.
 
     Example:
         >>> from capblocks import MaskedCrossEntropy
@@ -54,11 +58,11 @@ def teacher_force(
     memory = model.encode(inputs)
     check_shape("captions", captions, leading_tensor(memory).shape[0], "G", "T")
     mask = caption_mask(captions, eos=eos, pad=pad)
-    previous = F.pad(captions[..., :-1], (1, 0), value=bos).where(mask, pad)
-    if hasattr(model, "unroll") and not scheduled_sampling and trace is None:
+    previous = previous_tokens(captions, mask, bos=bos, pad=pad)
+    if hasattr(model, "unroll") and not (scheduled_sampling or return_attention) and trace is None:
         return zero_padding(model.unroll(previous, memory), mask)
 
-    step: Step = model.step
+    step: Step = attentive_step(model) if return_attention else model.step
     state = model.start(memory, captions.shape[1])
     if trace is not None:
         step = _traced(step, trace)
@@ -68,10 +72,16 @@ def teacher_force(
     return scan(step, previous, state, memory, mask)
 
 
+def previous_tokens(captions: Tensor, mask: Tensor, *, bos: int, pad: int) -> Tensor:
+    """What the model reads before it writes each token."""
+    return F.pad(captions[..., :-1], (1, 0), value=bos).where(mask, pad)
+
+
 def _traced(step: Step, trace: Callable[[Any], Any]) -> Step:
     def traced(tokens: Tensor, state: Any, memory: Any) -> tuple[Any, Any]:
-        hidden, state = step(tokens, state, memory)
-        return (hidden, trace(state)), state
+        output, state = step(tokens, state, memory)
+        outputs = (output,) if isinstance(output, Tensor) else output
+        return (*outputs, trace(state)), state
 
     return traced
 

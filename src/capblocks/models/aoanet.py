@@ -7,6 +7,7 @@ from torch import Tensor
 
 from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
 from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
 from capblocks.models.region_encoder import RegionEncoder
 
@@ -79,3 +80,10 @@ class AoANet(CaptionModel):
 
     def step(self, tokens: Tensor, state: AoAState, memory: AoAMemory) -> tuple[Tensor, AoAState]:
         return self.decoder.step(tokens, state, memory)
+
+    def step_with_attention(
+        self, tokens: Tensor, state: AoAState, memory: AoAMemory
+    ) -> tuple[Tensor, AoAState, Weights]:
+        """Adds the weights on ``regions``, averaged over heads."""
+        hidden, state, (regions,) = self.decoder.step_with_weights(tokens, state, memory)
+        return hidden, state, {"regions": regions.mean(2)}

@@ -1,7 +1,6 @@
 """The model of "Context-aware and co-attention network based image captioning model"."""
 
-from functools import partial
-from operator import call
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
@@ -10,11 +9,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
+from capblocks.blocks.attention import Attended
 from capblocks.blocks.co_attention import CoAttention
 from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder, GRUGELUState
 from capblocks.blocks.layers import Device, Factory, Linear
 from capblocks.blocks.region_attention import BilinearRegionAttention, RegionMemory
 from capblocks.blocks.relation_attention import BilinearRelationAttention, RelationMemory
+from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
 from capblocks.ops.masked import masked_mean
 
@@ -145,25 +146,52 @@ class ContextAwareCaptioner(CaptionModel):
     def step(
         self, tokens: Tensor, state: ContextState, memory: ContextMemory
     ) -> tuple[Tensor, ContextState]:
-        query = self.decoder.ask(tokens, state.decoder, memory.decoder)
-        run = partial(checkpoint, use_reentrant=False) if self._recomputes(query, memory) else call
-        context, balance = run(self._region_context, query, memory.regions), state.balance
-        if memory.relations is not None:
-            relations = self.relations.attend(query, memory.relations).output
-            context, balance = run(self._adapt, query, context, relations, memory.candidate_mask)
-        output, decoder_state = self.decoder.answer(query, context, state.decoder)
-        return output, ContextState(decoder_state, balance)
+        return self._step(tokens, state, memory, keep=False)[:2]
 
-    def _region_context(self, query: Tensor, memory: RegionMemory) -> Tensor:
-        return self.region_candidate(self.regions.attend(query, memory).output)
+    def step_with_attention(
+        self, tokens: Tensor, state: ContextState, memory: ContextMemory
+    ) -> tuple[Tensor, ContextState, Weights]:
+        """Adds the weights on ``regions`` and, with relations, ``pairs`` and the ``balance``.
+
+        Heads are averaged. A pair's weight is the relation attention's, times the adapter's weight
+        on its first region's candidate, so all pairs add up to the relations' side of the balance.
+        """
+        return self._step(tokens, state, memory, keep=True)
+
+    def _step(
+        self, tokens: Tensor, state: ContextState, memory: ContextMemory, *, keep: bool
+    ) -> tuple[Tensor, ContextState, Weights]:
+        query = self.decoder.ask(tokens, state.decoder, memory.decoder)
+        run = _recomputed if self._recomputes(query, memory) else _called
+        context, regions = run(self._region_context, query, memory.regions, keep)
+        balance, weights = state.balance, {} if regions is None else {"regions": regions.mean(2)}
+        if memory.relations is not None:
+            relations, pairs = self.relations.attend(query, memory.relations, return_weights=keep)
+            context, shares = run(self._adapt, query, context, relations, memory.candidate_mask)
+            balance = torch.stack([shares[..., 0], shares[..., 1:].sum(-1)], -1).to(query.dtype)
+            if pairs is not None:
+                weights |= {"pairs": shares[..., 1:, None] * pairs.mean(2), "balance": balance}
+        output, decoder_state = self.decoder.answer(query, context, state.decoder)
+        return output, ContextState(decoder_state, balance), weights
+
+    def _region_context(self, query: Tensor, memory: RegionMemory, keep: bool) -> Attended:
+        output, weights = self.regions.attend(query, memory, return_weights=keep)
+        return Attended(self.region_candidate(output), weights)
 
     def _adapt(
         self, query: Tensor, region: Tensor, relations: Tensor, mask: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         candidates = self.co_attention(query, torch.cat([region[:, :, None], relations], 2), mask)
-        context, weights = self.adapter(query, candidates, mask, return_weights=True)
-        return context, torch.stack([weights[..., 0], weights[..., 1:].sum(-1)], -1).to(query.dtype)
+        return self.adapter(query, candidates, mask, return_weights=True)
 
     def _recomputes(self, query: Tensor, memory: ContextMemory) -> bool:
         candidates = query.shape[0] * query.shape[1] * memory.regions.keys.shape[1]
         return torch.is_grad_enabled() and candidates * self.widest > self.recompute_above
+
+
+def _recomputed(function: Callable[..., Any], *args: Any) -> Any:
+    return checkpoint(function, *args, use_reentrant=False)
+
+
+def _called(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)  # torch.compile can't trace operator.call

@@ -8,6 +8,7 @@ from torch import Tensor
 from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
 from capblocks.blocks.layers import Device, Factory, Linear
 from capblocks.blocks.triplet_encoder import TripletEncoder
+from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
 from capblocks.models.region_encoder import RegionEncoder
 from capblocks.ops.masked import masked_mean
@@ -122,3 +123,10 @@ class SceneGraphAoA(CaptionModel):
 
     def step(self, tokens: Tensor, state: AoAState, memory: AoAMemory) -> tuple[Tensor, AoAState]:
         return self.decoder.step(tokens, state, memory)
+
+    def step_with_attention(
+        self, tokens: Tensor, state: AoAState, memory: AoAMemory
+    ) -> tuple[Tensor, AoAState, Weights]:
+        """Adds the weights on ``regions`` and ``triplets``, averaged over heads."""
+        hidden, state, (regions, triplets) = self.decoder.step_with_weights(tokens, state, memory)
+        return hidden, state, {"regions": regions.mean(2), "triplets": triplets.mean(2)}
