@@ -5,6 +5,7 @@ from torch import nn
 
 from capblocks import AoABlock, beam_search
 from capblocks.models import Inputs
+from capblocks.ops import per_caption
 from capblocks.testing import check_captioner
 
 
@@ -26,7 +27,7 @@ class AttentiveGRU(nn.Module):
     def step(
         self, tokens: torch.Tensor, state: torch.Tensor, memory: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        state = self.gru(self.embed(tokens).flatten(0, 1), state.flatten(0, 1)).view(state.shape)
+        state = per_caption(self.gru, self.embed(tokens), state)
         # An image's G captions are the queries, so its regions are never copied.
         attended = nn.functional.scaled_dot_product_attention(state, memory, memory)
         return self.aoa(state, attended), state

@@ -52,3 +52,8 @@ def test_a_hook_on_the_head_is_honoured():
     head, hidden = nn.Linear(64, 600), leaf(2, 64)
     head.register_forward_hook(lambda _, inputs, logits: -logits)
     assert torch.equal(apply_head(head, hidden), head(hidden))
+
+
+def test_targets_for_only_some_of_the_logits_are_refused():
+    with pytest.raises(ValueError, match=r"logits must have shape \[2, 3, V\], got \[2, 4, 9\]"):
+        target_log_probs(torch.randn(2, 4, 9), torch.zeros(2, 3, dtype=torch.long))

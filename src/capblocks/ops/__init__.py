@@ -1,8 +1,22 @@
 """Functions on tensors, from which the blocks are made."""
 
-from capblocks.ops.masked import masked_mean, masked_softmax
+from capblocks.ops.attention import merge_heads, split_heads
+from capblocks.ops.log_probs import target_log_probs
+from capblocks.ops.masked import masked_mean, masked_softmax, zero_padding
 from capblocks.ops.pair_scores import pair_scores
 from capblocks.ops.recurrence import recurrence
 from capblocks.ops.sigsoftmax import sigsoftmax
+from capblocks.ops.trees import per_caption
 
-__all__ = ["masked_mean", "masked_softmax", "pair_scores", "recurrence", "sigsoftmax"]
+__all__ = [
+    "masked_mean",
+    "masked_softmax",
+    "merge_heads",
+    "pair_scores",
+    "per_caption",
+    "recurrence",
+    "sigsoftmax",
+    "split_heads",
+    "target_log_probs",
+    "zero_padding",
+]

@@ -9,12 +9,12 @@ from capblocks.ops.masked import masked_softmax
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    """``[B, N, H·d] -> [B, H, N, d]``."""
+    """Give each head its slice of the channels: ``[..., N, H·d] -> [..., H, N, d]``."""
     return x.unflatten(-1, (heads, -1)).transpose(-3, -2)
 
 
 def merge_heads(x: Tensor) -> Tensor:
-    """``[B, H, N, d] -> [B, N, H·d]``."""
+    """Put the heads side by side again: ``[..., H, N, d] -> [..., N, H·d]``."""
     return x.transpose(-3, -2).flatten(-2)
 
 

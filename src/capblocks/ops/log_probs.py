@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.linear import linear
 from capblocks.ops.masked import wide_dtype
+from capblocks.ops.shapes import check_shape
 
 _LOGITS_IN_CACHE = 2**18
 
@@ -47,7 +48,11 @@ def log_normalizer(logits: Tensor) -> Tensor:
 
 
 def target_log_probs(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-    """(1 − ε) log p(target) + ε mean(log p): ``[..., V]``, ``[...]`` -> ``[...]``."""
+    """Each target's log-probability, in float32 at least: ``[..., V]``, ``[...]`` -> ``[...]``.
+
+    With ``smoothing`` ε it is (1 − ε) log p(target) + ε mean(log p).
+    """
+    check_shape("logits", logits, *targets.shape, "V")
     compute = _TargetLogProbs.apply if is_eager_cpu(logits) else _target_log_probs
     return compute(logits, targets, smoothing)
 

@@ -22,6 +22,27 @@ def tensors_of(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def per_caption(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Call a layer that takes one batch axis, such as ``nn.LSTMCell``, on ``[B, G, ...]``.
+
+    Each tensor among the arguments goes in as ``[B·G, ...]``, and each tensor of the result comes
+    back as ``[B, G, ...]``, inside tuples, lists and dictionaries too.
+
+    Example:
+        >>> import torch
+        >>> words, zeros = torch.randn(2, 5, 32), torch.zeros(2, 5, 64)
+        >>> hidden, cell = per_caption(torch.nn.LSTMCell(32, 64), words, (zeros, zeros))
+        >>> hidden.shape
+        torch.Size([2, 5, 64])
+    """
+    tensors = tensors_of(arguments)
+    if not tensors or any(x.ndim < 2 or x.shape[:2] != tensors[0].shape[:2] for x in tensors):
+        shapes = [list(x.shape) for x in tensors]
+        raise ValueError(f"arguments must be tensors that share [B, G, ...], got {shapes}")
+    result = function(*map_tensors(lambda x: x.flatten(0, 1), arguments))
+    return map_tensors(lambda x: x.unflatten(0, tensors[0].shape[:2]), result)
+
+
 def select(tree: Tree, *index: Tensor) -> Tree:
     """Each tensor at ``[images]``, or at ``[images, groups]`` for ``[B, 1]`` and ``[B, G]``."""
     return map_tensors(lambda leaf: _select(leaf, *index), tree)

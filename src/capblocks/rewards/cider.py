@@ -10,7 +10,14 @@ from capblocks.tokens import caption_mask
 
 
 class CiderDReward(nn.Module):
-    """CIDEr-D of sampled captions, unscaled (about 1), computed on the tokens' own device.
+    r"""CIDEr-D of sampled captions, unscaled (about 1), computed on the tokens' own device.
+
+    .. math::
+        \frac{10}{4R} \sum_{n=1}^4 \sum_{r=1}^R e^{-(l_c - l_r)^2 / 72}\;
+        \frac{\min(g^n_c, g^n_r) \cdot g^n_r}{\|g^n_c\|\,\|g^n_r\|}
+
+    for a candidate :math:`c` and its image's :math:`R` references, where :math:`l` is a length and
+    :math:`g^n` holds each n-gram's count times its inverse document frequency.
 
     EOS counts as a word in candidates, references and frequencies, so a caption earns reward for
     ending where people's do; one cut off at the length limit has none. What follows a candidate's
