@@ -49,7 +49,7 @@ def test_the_best_epoch_is_returned_and_saved_and_patience_ends_a_phase(
 ):
     scores, weights = iter([0.1, 0.5, 0.2, 0.5, 0.4]), []
 
-    def validate(model, *_):
+    def validate(model, **_):
         weights.append(model.head.weight.detach().cpu().clone())
         return {"CIDEr-D": next(scores)}
 

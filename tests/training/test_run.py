@@ -1,8 +1,11 @@
 """Stopping a run, and calling `train` again on its folder."""
 
 import pytest
+import torch
 
 from capblocks.errors import InputError
+from capblocks.files import read_json
+from capblocks.training import Recipe
 from capblocks.training.run import Run
 from tests.data.samples import (
     assert_same_weights,
@@ -37,7 +40,7 @@ def stopped(data, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("method", "call"),
-    [*(("commit", epoch) for epoch in range(1, 7)), ("keep", 2), ("keep", 6), ("finish", 1)],
+    [*(("commit", epoch) for epoch in range(1, 7)), ("publish", 2), ("publish", 6), ("finish", 1)],
 )
 def test_a_run_resumes_to_identical_weights(
     unvalidated, undisturbed, tmp_path, monkeypatch, method, call
@@ -86,3 +89,43 @@ def test_a_run_without_a_finished_epoch_may_start_again_with_other_settings(
     with pytest.raises(KeyboardInterrupt):
         train_quickly(data, tmp_path / "run", seed=1)
     assert_same_weights(train_quickly(data, tmp_path / "run"), train_quickly(data, tmp_path / "b"))
+
+
+def test_a_full_disk_stops_the_run_and_leaves_the_checkpoint(data, stopped, tmp_path):
+    resource = pytest.importorskip("resource")
+    before, limits = contents(stopped), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before["checkpoint.pt"]) // 2, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"can't write to .*File too large.*resumes"):
+            train_quickly(data, stopped, xe_epochs=2)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(stopped) == before
+    assert not list(stopped.rglob("*.draft"))
+    expected = train_quickly(data, tmp_path / "calm", xe_epochs=2)
+    assert_same_weights(train_quickly(data, stopped, xe_epochs=2), expected)
+
+
+def test_divergence_leaves_a_finite_checkpoint(data, tmp_path, monkeypatch):
+    rates = iter([1e-3, 1e-3, float("inf")])
+    monkeypatch.setattr(Recipe, "rate", lambda *_: next(rates))
+    with pytest.raises(InputError, match="diverged"):
+        train_quickly(data, tmp_path, xe_batch_size=2, checkpoint_seconds=0)
+    learner = torch.load(tmp_path / "checkpoint.pt")["learner"]
+    assert learner["steps"] == 2
+    assert all(weight.isfinite().all() for weight in learner["weights"].values())
+
+
+def test_settings_that_leave_the_objective_alone_may_change(data, stopped):
+    train_quickly(data, stopped, xe_epochs=2, accumulate=2, checkpoint_seconds=1)
+    assert [entry["epoch"] for entry in read_json(stopped / "history.json")] == [1, 2]
+
+
+def test_tensorboard_gets_the_history_s_figures(data, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    train_quickly(data, tmp_path, xe_epochs=2, tensorboard=True)
+    logs = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    history = read_json(tmp_path / "history.json")
+    for tag, part, name in ("xe/loss", "train", "loss"), ("xe/val/CIDEr-D", "val", "CIDEr-D"):
+        expected = [entry[part][name] for entry in history]
+        assert [event.value for event in logs.Scalars(tag)] == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """``capblocks train``."""
 
 import json
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,13 +9,19 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from capblocks.cli.options import Quiet, assignments
+from capblocks.errors import InputError
 
 
 def train(
     data: Annotated[Path, Argument(help="A prepared dataset.")],
     out: Annotated[Path, Option(help="The run's folder; the best model goes to OUT/model.")],
-    model: Annotated[str, Option(help="aoanet, scene-graph-aoa or context-aware.")] = "aoanet",
-    preset: Annotated[str, Option(help="tiny, small, paper, …")] = "small",
+    model: Annotated[
+        str | None, Option(help="aoanet, scene-graph-aoa or context-aware.  [default: aoanet]")
+    ] = None,
+    preset: Annotated[str | None, Option(help="tiny, small, paper, …  [default: small]")] = None,
+    start_from: Annotated[
+        str | None, Option(metavar="MODEL", help="A saved model, to run SCST from.")
+    ] = None,
     seed: int | None = None,
     xe_epochs: Annotated[int | None, Option(help="Epochs of cross-entropy.")] = None,
     scst_epochs: Annotated[int | None, Option(help="Epochs of SCST; 0 skips it.")] = None,
@@ -27,31 +34,44 @@ def train(
             help="Any setting of the recipe, as xe_rate=5e-4, or the model, as model.layers=0.",
         ),
     ] = None,
+    config: Annotated[Path | None, Option(help="A TOML file of the same settings.")] = None,
     word_vectors: Annotated[Path | None, Option(help="GloVe, for the triplet encoder.")] = None,
     word_classes: Annotated[Path | None, Option(help="JSON, for the attention losses.")] = None,
     quiet: Quiet = False,
 ) -> None:
     """Train a captioner: cross-entropy, then SCST. The same command again resumes."""
-    from capblocks.training import Recipe, train
+    from accelerate import PartialState
 
-    flags = {"seed": seed, "xe_epochs": xe_epochs, "scst_epochs": scst_epochs, "reward": reward}
-    changed = {name: _value(text) for name, text in assignments("--set", changes).items()}
-    options = {k.removeprefix("model."): v for k, v in changed.items() if k.startswith("model.")}
-    settings = {name: value for name, value in changed.items() if not name.startswith("model.")}
-    settings |= {name: value for name, value in flags.items() if value is not None}
-    Recipe.of(model, preset, settings)  # a setting named like an argument of train is an error too
-    train(
-        data,
-        out,
-        model=model,
-        preset=preset,
-        model_options=options,
-        word_vectors=word_vectors,
-        word_classes=word_classes,
-        progress=not quiet,
-        **settings,
-    )
-    print(f"The best model is in {out / 'model'}.")
+    from capblocks.training import Recipe, train
+    from capblocks.training.recipe import check_names
+
+    flags = {"model": model, "preset": preset, "start_from": start_from, "seed": seed}
+    flags |= {"xe_epochs": xe_epochs, "scst_epochs": scst_epochs, "reward": reward}
+    files = {"word_vectors": word_vectors, "word_classes": word_classes}
+    given = {} if config is None else _read_config(config)
+    given |= {name: _value(text) for name, text in assignments("--set", changes).items()}
+    given |= {name: value for name, value in (flags | files).items() if value is not None}
+    options = {k.removeprefix("model."): v for k, v in given.items() if k.startswith("model.")}
+    settings = {name: value for name, value in given.items() if not name.startswith("model.")}
+    texts = ["model", "preset", "start_from", *files]
+    check_names(settings, [*vars(Recipe()), *texts], "setting")
+    settings |= {name: str(settings[name]) for name in texts if name in settings}
+    train(data, out, model_options=options, progress=not quiet, **settings)
+    processes = PartialState()
+    processes.print(f"The best model is in {out / 'model'}.")
+    processes.destroy_process_group()
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """Named as for ``--set``. With options, the model is a table, and its name is ``name``."""
+    try:
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML: {error}") from error
+    if isinstance(settings.get("model"), dict):
+        table = settings.pop("model")
+        settings |= {"model" if k == "name" else f"model.{k}": v for k, v in table.items()}
+    return settings
 
 
 def _value(text: str) -> Any:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch import nn
 
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.modes import evaluating
@@ -82,4 +81,5 @@ def _check_interface(model: Any) -> None:
     for name in "encode", "start", "step":
         require(callable(getattr(model, name, None)), f"there is no method {name}")
     head = getattr(model, "head", None)
-    require(isinstance(head, nn.Linear), f"head is a {type(head).__name__}, not an nn.Linear")
+    alike = all(hasattr(head, name) for name in ("in_features", "out_features", "weight"))
+    require(alike, f"head is a {type(head).__name__}, not an nn.Linear or a layer like it")

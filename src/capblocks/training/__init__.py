@@ -1,11 +1,11 @@
 """Objectives, recipes, and the one loop that runs them."""
 
+from capblocks.training.entry import train
 from capblocks.training.objectives import (
     CrossEntropyObjective,
     EmbeddingObjective,
     SelfCriticalObjective,
 )
-from capblocks.training.phases import train
 from capblocks.training.recipe import Recipe
 
 __all__ = [

@@ -1,15 +1,21 @@
 """Building the model that a run trains, and the parts that come from the user's files."""
 
+import hashlib
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from capblocks.data.prepared import PreparedDataset
 from capblocks.data.readers import read_word_vectors
 from capblocks.errors import InputError
 from capblocks.files import read_json
-from capblocks.losses.attention import AttentionLoss
+from capblocks.inference.loading import load_model
+from capblocks.inference.sources import check_same_extractors, check_width
 from capblocks.models import MODELS, CaptionModel, SceneGraphAoA
+from capblocks.models.storage import weight_bytes
 from capblocks.text import Vocabulary
 from capblocks.training.corpus import Corpus
 from capblocks.training.recipe import check_names
@@ -54,6 +60,39 @@ def build_model(
     return model
 
 
+def load_start(
+    source: str | Path, model: Any, vocabulary: Vocabulary | None
+) -> tuple[str | None, CaptionModel]:
+    """A saved model to train further, and its name if it is one of the reference models."""
+    loaded = load_model(source, "cpu")
+    name = next((name for name, kind in MODELS.items() if type(loaded) is kind), None)
+    if model not in (None, name):
+        raise InputError(f"{source} holds a {type(loaded).__name__}; leave the model unnamed")
+    if (vocabulary is None) == (loaded.vocabulary is None):
+        raise InputError(f"give a vocabulary if {source} was saved without one, and only then")
+    return name, loaded
+
+
+def fit_to_data(model: Any, corpus: Corpus, prepared: PreparedDataset | None) -> None:
+    """Check that they suit each other, and tell the model what its inputs and outputs are."""
+    if model.head.out_features != len(corpus.vocabulary):
+        raise InputError(
+            f"the model's head has {model.head.out_features} outputs and the vocabulary "
+            f"{len(corpus.vocabulary)} ids; pass the vocabulary that the model was built for"
+        )
+    check_width(model, corpus.feature_dim, "the training data")
+    model.vocabulary = corpus.vocabulary
+    corpus.triplet_vocabulary = getattr(model, "triplet_vocabulary", None)
+    if prepared is not None:
+        check_same_extractors(model, prepared)
+        unused = {} if corpus.triplet_vocabulary else {"triplets": None}
+        model.preprocessing = prepared.preprocessing | unused
+
+
+def weights_digest(model: nn.Module) -> str:
+    return hashlib.sha256(weight_bytes(model.state_dict())).hexdigest()[:16]
+
+
 def read_word_classes(source: str | Path | Mapping[str, Any]) -> dict[str, list[str]]:
     """``{"entities": [words], "interactions": [words]}``, as given or from a JSON file."""
     table = source if isinstance(source, Mapping) else read_json(Path(source))
@@ -69,14 +108,15 @@ def read_word_classes(source: str | Path | Mapping[str, Any]) -> dict[str, list[
     return classes
 
 
-def attention_loss(
+def word_class_ids(
     model: Any, vocabulary: Vocabulary, classes: dict[str, list[str]] | None
-) -> AttentionLoss:
+) -> dict[str, Any]:
+    """The attention losses' arguments to the cross-entropy objective."""
     if classes is None:
         raise InputError("attention_loss needs a table of word classes (--word-classes)")
     if not getattr(model, "has_relations", False):
         raise InputError("attention_loss needs the context-aware model with its relation branch")
-    entities, interactions = (vocabulary.ids(words) for words in classes.values())
-    if not entities and not interactions:
+    ids = {name: vocabulary.ids(words) for name, words in classes.items()}
+    if not any(ids.values()):
         raise InputError("none of the word classes' words is in the vocabulary")
-    return AttentionLoss(len(vocabulary), entities, interactions)
+    return ids

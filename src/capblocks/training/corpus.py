@@ -75,16 +75,9 @@ class Corpus:
             torch.tensor(indices),
         )
 
-    def batches(self, size: int, *, shuffle: bool = False, workers: int = 0) -> Iterable[Batch]:
-        """One pass, with the images shared evenly so that the last batch is no smaller."""
-        order = torch.randperm(len(self)) if shuffle else torch.arange(len(self))
-        return torch.utils.data.DataLoader(
-            range(len(self)),  # type: ignore[arg-type]
-            batch_sampler=[part.tolist() for part in order.tensor_split(self.steps(size))],
-            collate_fn=self.batch,
-            num_workers=workers,
-            pin_memory=workers > 0,
-        )
+    def batches(self, size: int) -> Iterable[Batch]:
+        """One pass, in order."""
+        return (self.batch(part.tolist()) for part in torch.arange(len(self)).split(size))
 
     def steps(self, batch_size: int) -> int:
         return -(-len(self) // batch_size)

@@ -1,32 +1,35 @@
 """The loop that every phase runs."""
 
+import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from accelerate import Accelerator
-from torch import nn
+from accelerate.utils import set_seed
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from capblocks.errors import InputError
 from capblocks.files import digest
-from capblocks.hardware import autocast
-from capblocks.ops.trees import map_tensors
-from capblocks.training.corpus import Corpus
+from capblocks.training.corpus import Batch, Corpus
+from capblocks.training.learner import Learner
 from capblocks.training.objectives import CrossEntropyObjective
 from capblocks.training.recipe import Phase, Recipe
 from capblocks.training.run import Run
+from capblocks.training.team import Team
 
 _LOADER_WORKERS = 4
-_STEPS_PER_CHECK = 50
+# Reading the loss makes a GPU wait, so there it is looked at only now and then.
+_STEPS_PER_CHECK_ON_A_GPU = 20
 
 
 @dataclass
 class Loop:
-    accelerator: Accelerator
+    team: Team
     run: Run
     recipe: Recipe
     corpus: Corpus
@@ -38,41 +41,44 @@ class Loop:
         objective: nn.Module,
         module: nn.Module,
         saved_as: str,
-        validate: Callable[[], dict[str, float]] | None,
+        validate: Callable[[Any], dict[str, float]] | None,
     ) -> None:
         """Train ``module`` from where the run left this phase, and leave it at its best.
 
         The first of ``validate``'s scores decides what is best; without it, the last epoch is.
         """
-        parameters = [p for p in module.to(self.accelerator.device).parameters() if p.requires_grad]
-        # Each phase has a new optimiser: only a resumed phase may inherit moments and rate.
-        optimizer = torch.optim.AdamW(
-            parameters, phase.rate, weight_decay=self.recipe.weight_decay, fused=True
-        )
-        if self.run.checkpoint and self.run.history[-1]["phase"] == phase.name:
-            module.load_state_dict(self.run.checkpoint["weights"])
-            optimizer.load_state_dict(self.run.checkpoint["optimizer"])
-            self.run.checkpoint = {}
-            if self.run.history[-1]["saved_as"]:  # the run may have stopped just short of this
-                self.run.keep(saved_as, module)
-        objective, optimizer = self.accelerator.prepare(objective, optimizer)
+        # Each phase has a new optimiser: only a resumed phase may inherit its moments.
+        learner, steps = Learner(objective, module, self.recipe, self.team), self._steps(phase)
+        self.run.resume(phase.name, learner)
         while self._goes_on(phase):
-            epoch, started = len(self.run.epochs_of(phase.name)), time.perf_counter()
-            logged = self._epoch(phase, epoch, objective.train(), optimizer, parameters)
-            scores = {} if validate is None else validate()
+            epoch = learner.steps // steps
+            if isinstance(objective, CrossEntropyObjective):
+                share = epoch / max(1, phase.epochs - 1)
+                objective.scheduled_sampling = self.recipe.scheduled_sampling * share
+            logged, seconds = self._epoch(phase, epoch, learner)
+            started = time.perf_counter()
+            self.reseed("validation")
+            scores = {} if validate is None else validate(learner.averaged)
+            # One process's figures decide, so that rounding can't make them go separate ways.
+            scores = self.team.gather([scores])[0]
             score = next(iter(scores.values()), None)
             rivals = [e["score"] for e in self.run.history if e["saved_as"] == saved_as]
             best = score is None or all(score > rival for rival in rivals)
             entry = {"phase": phase.name, "epoch": epoch + 1, "train": logged, "val": scores}
             entry |= {"saved_as": saved_as if best else None, "score": score}
-            self.run.commit(entry | {"seconds": time.perf_counter() - started}, module, optimizer)
-            # Only now: a phase that starts again needs the weights that the last phase kept.
-            if best:
-                self.run.keep(saved_as, module)
+            self.run.commit(entry | {"seconds": seconds + time.perf_counter() - started}, learner)
+            self.run.log(f"{phase.name}/val", scores, learner.steps)
             if self.progress:
                 tqdm.write(_line(self.run.history[-1], phase), file=sys.stderr)
-        self.accelerator.free_memory()
+        self.team.accelerator.free_memory()
         self.run.restore(saved_as, module)
+
+    def reseed(self, *place: Any) -> None:
+        """Random numbers depend on the place in the run alone, so a resumed run repeats them."""
+        set_seed(self._seed(*place))
+
+    def _steps(self, phase: Phase) -> int:
+        return self.corpus.steps(phase.batch_size)
 
     def _goes_on(self, phase: Phase) -> bool:
         done = self.run.epochs_of(phase.name)
@@ -80,40 +86,74 @@ class Loop:
         stalled = len(recent) == self.recipe.patience and not any(e["saved_as"] for e in recent)
         return len(done) < phase.epochs and not stalled
 
-    def _epoch(
-        self, phase: Phase, epoch: int, objective: nn.Module, optimizer: Any, parameters: list
-    ) -> dict[str, float]:
-        # Seeding each epoch afresh makes a resumed run repeat an undisturbed one.
-        torch.manual_seed(int(digest([self.recipe.seed, phase.name, epoch]), 16))
-        device, steps = self.accelerator.device, self.corpus.steps(phase.batch_size)
-        if isinstance(objective, CrossEntropyObjective):
-            share = epoch / max(1, phase.epochs - 1)
-            objective.scheduled_sampling = self.recipe.scheduled_sampling * share
-        workers = _LOADER_WORKERS if device.type == "cuda" else 0
-        batches = self.corpus.batches(phase.batch_size, shuffle=True, workers=workers)
-        title = f"{phase.name} {epoch + 1}/{phase.epochs}"
-        totals: dict[str, Any] = {}
-        for step, batch in enumerate(tqdm(batches, title, leave=False, disable=not self.progress)):
-            share_done = (epoch * steps + step + 0.5) / (phase.epochs * steps)
-            optimizer.param_groups[0]["lr"] = self.recipe.rate(phase, epoch, share_done)
-            with autocast(device, self.recipe.precision):
-                values = objective(*map_tensors(lambda x: x.to(device, non_blocking=True), batch))
-            self.accelerator.backward(values["loss"])
-            if self.recipe.clip_norm:
-                self.accelerator.clip_grad_norm_(parameters, self.recipe.clip_norm)
-            optimizer.step()
-            optimizer.zero_grad()
-            totals = {name: totals.get(name, 0) + value.detach() for name, value in values.items()}
-            # Reading the loss makes a GPU wait, so it is looked at only now and then.
-            last = step == steps - 1
-            if last or step % _STEPS_PER_CHECK == 0:
-                watched = [totals["loss"], *(parameters if last else ())]
-                if not all(tensor.isfinite().all() for tensor in watched):
-                    raise InputError(
-                        f"training diverged in {title}; any finished epochs are intact in "
-                        f"{self.run.folder}. Try a lower {phase.name}_rate"
-                    )
-        return {name: float(total) / steps for name, total in totals.items()}
+    def _epoch(self, phase: Phase, epoch: int, learner: Learner) -> tuple[dict[str, float], float]:
+        """The rest of an epoch. Returns the means of what the objective logs, and the time."""
+        steps, title = self._steps(phase), f"{phase.name} {epoch + 1}/{phase.epochs}"
+        interval = 1 if self.team.device.type == "cpu" else _STEPS_PER_CHECK_ON_A_GPU
+        totals, seconds = self.run.part_of_epoch
+        recent: dict[str, Any] = {}
+        started = saved = time.perf_counter()
+        done, hidden = learner.steps % steps, not self.progress
+        batches = self._batches(phase, epoch, done)
+        for parts in tqdm(batches, title, steps, leave=False, initial=done, disable=hidden):
+            self.reseed(phase.name, learner.steps, self.team.rank)
+            rate = self.recipe.rate(phase, epoch, (learner.steps + 0.5) / (phase.epochs * steps))
+            images = torch.tensor(sum(len(part.image_index) for part in parts))
+            for name, value in {**learner.step(parts, rate), "images": images}.items():
+                recent[name] = recent.get(name, 0) + value
+            last = learner.steps % steps == 0
+            if not last and learner.steps % interval:
+                continue
+            due = torch.tensor(time.perf_counter() - saved >= self.recipe.checkpoint_seconds)
+            sums, recent = self._summed({**recent, "due": due}), {}
+            saves = sums.pop("due") or last
+            if not math.isfinite(sums["loss"]) or (saves and not learner.is_finite()):
+                raise InputError(
+                    f"training diverged in {title}; any checkpoint and best model are intact in "
+                    f"{self.run.folder}. Try a lower {phase.name}_rate"
+                )
+            totals = {name: totals.get(name, 0) + value for name, value in sums.items()}
+            self.run.log(phase.name, _means(sums) | {"rate": rate}, learner.steps)
+            if saves and not last:
+                self.run.save(phase.name, learner, totals, seconds + time.perf_counter() - started)
+                saved = time.perf_counter()
+        return _means(totals), seconds + time.perf_counter() - started
+
+    def _summed(self, values: dict[str, Tensor]) -> dict[str, float]:
+        row = torch.stack([value.to(self.team.device, torch.float32) for value in values.values()])
+        return dict(zip(values, self.team.accelerator.reduce(row, "sum").tolist(), strict=True))
+
+    def _seed(self, *place: Any) -> int:
+        return int(digest([self.recipe.seed, *place]), 16) % 2**32
+
+    def _batches(self, phase: Phase, epoch: int, done: int) -> Iterable[list[Batch]]:
+        """This process's parts of each batch that the epoch has left."""
+        generator = torch.Generator().manual_seed(self._seed("order", phase.name, epoch))
+        # The images are shared evenly, so that the last batch is no smaller.
+        order = torch.randperm(len(self.corpus), generator=generator)
+        plans = []
+        for batch in order.tensor_split(self._steps(phase))[done:]:
+            share = batch.tensor_split(self.team.size)[self.team.rank]
+            parts = [part.tolist() for part in share.tensor_split(min(phase.passes, len(share)))]
+            plans.append((self._seed("load", phase.name, epoch, parts), parts))
+        workers = _LOADER_WORKERS if self.team.device.type == "cuda" else 0
+        return torch.utils.data.DataLoader(
+            plans,  # type: ignore[arg-type]
+            batch_size=None,
+            collate_fn=partial(_load, self.corpus),  # type: ignore[arg-type]
+            num_workers=workers,
+            pin_memory=workers > 0,
+        )
+
+
+def _load(corpus: Corpus, plan: tuple[int, list[list[int]]]) -> list[Batch]:
+    seed, parts = plan
+    set_seed(seed)  # a user's dataset may augment its images at random
+    return [corpus.batch(part) for part in parts]
+
+
+def _means(sums: dict[str, float]) -> dict[str, float]:
+    return {name: total / sums["images"] for name, total in sums.items() if name != "images"}
 
 
 def _line(entry: dict[str, Any], phase: Phase) -> str:

@@ -1,12 +1,15 @@
 """One training step's work, as modules whose ``forward`` does all of it.
 
-Each takes a batch and returns named scalars: ``loss``, and others to log. Wrapping one in
-``DistributedDataParallel`` therefore averages every gradient.
+Each takes a batch and returns named scalars: ``loss``; ``count``, the weight of that mean among
+the other parts of a batch; and others to log. Wrapping one in ``DistributedDataParallel``
+therefore averages every gradient.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
@@ -25,7 +28,11 @@ from capblocks.tokens import PAD
 
 
 class CrossEntropyObjective(nn.Module):
-    """Teacher forcing. The attention losses need a model whose state has a ``balance``."""
+    """Teacher forcing.
+
+    Given ids of ``entities`` or ``interactions``, it adds each :class:`~capblocks.AttentionLoss`,
+    per real token, times ``attention_weight``. The model's state must then have a ``balance``.
+    """
 
     def __init__(
         self,
@@ -33,13 +40,17 @@ class CrossEntropyObjective(nn.Module):
         *,
         label_smoothing: float = 0.0,
         scheduled_sampling: float = 0.0,
-        attention_loss: AttentionLoss | None = None,
+        entities: Collection[int] = (),
+        interactions: Collection[int] = (),
         attention_weight: float = 1.0,
     ) -> None:
         super().__init__()
         self.model, self.scheduled_sampling = model, scheduled_sampling
         self.cross_entropy = MaskedCrossEntropy(label_smoothing)
-        self.attention_loss, self.attention_weight = attention_loss, attention_weight
+        self.attention_loss, self.attention_weight = None, attention_weight
+        if entities or interactions:
+            words = model.head.out_features
+            self.attention_loss = AttentionLoss(words, entities, interactions, reduction="sum")
 
     def forward(self, inputs: Any, captions: Tensor, image_index: Any = None) -> dict[str, Tensor]:
         trace = None if self.attention_loss is None else lambda state: state.balance
@@ -48,15 +59,21 @@ class CrossEntropyObjective(nn.Module):
         )
         hidden, balance = (forced, None) if trace is None else forced
         loss = self.cross_entropy(hidden, captions, head=self.model.head)
+        count = (mask := captions != PAD).sum()
         if self.attention_loss is None:
-            return {"loss": loss}
-        entity, interaction = self.attention_loss(balance, captions, captions != PAD)
-        total = loss + self.attention_weight * (entity + interaction)
-        return {"loss": total, "cross-entropy": loss, "entity": entity, "interaction": interaction}
+            return {"loss": loss, "count": count}
+        entity, interaction = (x / count for x in self.attention_loss(balance, captions, mask))
+        return {
+            "loss": loss + self.attention_weight * (entity + interaction),
+            "count": count,
+            "cross-entropy": loss,
+            "entity": entity,
+            "interaction": interaction,
+        }
 
 
 class EmbeddingObjective(nn.Module):
-    """The hinge loss over every real caption of the batch and its image."""
+    """The hinge loss over every real caption and its image, with negatives from all processes."""
 
     def __init__(self, network: VisualSemanticEmbedding, *, margin: float = 0.2) -> None:
         super().__init__()
@@ -66,7 +83,19 @@ class EmbeddingObjective(nn.Module):
         features, mask, _ = Inputs.of(inputs)
         images, texts = self.network(features, captions, mask)
         rows, slots = (captions[..., 0] != PAD).nonzero(as_tuple=True)
-        return {"loss": self.hinge(images[rows], texts[rows, slots], image_index[rows])}
+        pairs = images[rows], texts[rows, slots], image_index[rows]
+        loss = self.hinge(*map(_from_all_processes, pairs))
+        return {"loss": loss, "count": torch.ones_like(loss)}
+
+
+def _from_all_processes(rows: Tensor) -> Tensor:
+    if not dist.is_initialized():
+        return rows
+    shares: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(shares, rows.detach().cpu())
+    # Each process finds the gradient through its own rows. These must add up, but get averaged.
+    shares[dist.get_rank()] = rows + (len(shares) - 1) * (rows - rows.detach())
+    return torch.cat([share.to(rows.device) for share in shares])
 
 
 class SelfCriticalObjective(nn.Module):
@@ -104,6 +133,7 @@ class SelfCriticalObjective(nn.Module):
         baselines = self.loss.baselines(rewards, greedy_rewards)
         return {
             "loss": self.loss(drawn.log_probs, rewards, greedy_rewards, mask=drawn.mask),
+            "count": drawn.mask.sum(),
             **{name: term[:, : self.samples].float().mean() for name, term in terms.items()},
             "baseline": baselines.float().mean(),
             "advantage": (rewards - baselines).float().mean(),

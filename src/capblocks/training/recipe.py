@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -17,11 +17,15 @@ class Phase(NamedTuple):
     epochs: int
     batch_size: int
     rate: float
+    passes: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The keyword settings of :func:`train`. A batch counts images, each with all its captions."""
+    """The keyword settings of :func:`train`.
+
+    A batch counts the images of one optimiser step, over all processes, each with all its captions.
+    """
 
     xe_epochs: int = 10
     xe_batch_size: int = 32
@@ -30,7 +34,7 @@ class Recipe:
     scheduled_sampling: float = 0.0
     """The chance that it reaches in the last epoch, rising evenly from zero."""
     attention_loss: float = 0.0
-    """The weight of the entity and interaction losses; needs ``word_classes``."""
+    """The weight of the entity and interaction losses, per token; needs ``word_classes``."""
 
     embedding_epochs: int = 5
     """This phase runs only for the multi-modal reward."""
@@ -53,6 +57,9 @@ class Recipe:
     warm_up: float = 0.03
     """The share of a phase's steps over which the rate rises from zero."""
     weight_decay: float = 0.0
+    """AdamW's, on matrices only."""
+    average_over: int = 0
+    """Validate and keep a moving average of the weights over about this many steps."""
     clip_norm: float = 1.0
     """0 turns clipping off."""
     patience: int = 5
@@ -67,11 +74,20 @@ class Recipe:
     precision: Precision = "auto"
     seed: int = 0
 
+    accumulate: int = 1
+    """Split each batch of cross-entropy and SCST into this many passes, to save memory."""
+    checkpoint_seconds: float = 120.0
+    """The time between checkpoints within an epoch. One also ends each epoch."""
+    tensorboard: bool = False
+    """Log to the run's ``tensorboard`` folder. Needs the ``logs`` extra."""
+
     def __post_init__(self) -> None:
         for field in fields(self):
             value, name = getattr(self, field.name), field.name
             if choices := get_args(field.type):
                 valid, wanted = value in choices, f"one of {', '.join(choices)}"
+            elif field.type is bool:
+                valid, wanted = type(value) is bool, "true or false"
             else:
                 low = 1 if field.type is int and name not in _MAY_BE_ZERO else 0
                 high = 1 if name in _SHARES else 2**32 - 1
@@ -80,6 +96,8 @@ class Recipe:
                 wanted += f" from {low} to {high:,}"
             if not valid:
                 raise InputError(f"{name} must be {wanted}, got {value!r}")
+        if not self.xe_epochs + self.scst_epochs:
+            raise InputError("xe_epochs and scst_epochs are both 0, which leaves nothing to train")
         if self.baseline == "leave-one-out" and self.samples < 2:
             raise InputError("the leave-one-out baseline needs samples of at least 2")
 
@@ -96,7 +114,21 @@ class Recipe:
         return cls(**{**base, **settings})
 
     def phase(self, name: str) -> Phase:
-        return Phase(name, *(getattr(self, f"{name}_{part}") for part in Phase._fields[1:]))
+        epochs, size, rate = (
+            getattr(self, f"{name}_{x}") for x in ("epochs", "batch_size", "rate")
+        )
+        # The hinge loss needs its whole batch at once, for the negatives.
+        return Phase(name, epochs, size, rate, 1 if name == "embedding" else self.accumulate)
+
+    def phases(self) -> list[Phase]:
+        """Those that will run."""
+        embeds = self.scst_epochs and self.reward == "multi-modal"
+        phases = map(self.phase, ["xe", "embedding", "scst"] if embeds else ["xe", "scst"])
+        return [phase for phase in phases if phase.epochs]
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that a resumed run must keep: all that change what is being learnt."""
+        return {name: value for name, value in asdict(self).items() if name not in _MAY_CHANGE}
 
     def decoding(self) -> Decoding:
         return Decoding(beams=self.beams, max_length=self.max_length, precision=self.precision)
@@ -118,7 +150,8 @@ def check_names(given: Mapping[str, Any], known: list[str], what: str) -> None:
             raise InputError(f"there is no {what} {name!r}; {hint}")
 
 
-_MAY_BE_ZERO = {"scst_epochs", "seed"}
+_MAY_BE_ZERO = {"xe_epochs", "scst_epochs", "average_over", "seed"}
+_MAY_CHANGE = {"accumulate", "checkpoint_seconds", "tensorboard"}
 _SHARES = {"label_smoothing", "scheduled_sampling", "alpha", "decay", "warm_up"}
 
 _TINY: dict[str, Any] = {

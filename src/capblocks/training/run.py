@@ -1,7 +1,10 @@
 """A run's folder: what it was started with, how far it has come, and its best weights."""
 
+import io
 import json
 import pickle
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,75 +12,131 @@ import torch
 from torch import nn
 
 from capblocks.errors import InputError
-from capblocks.files import read_json, read_versioned, replacing, versioned, write_json
+from capblocks.files import claimed, read_json, read_versioned, replacing, versioned, write_json
 from capblocks.models import CaptionModel
 from capblocks.models.storage import WEIGHTS, read_weights, weight_bytes
+from capblocks.training.learner import Learner
+from capblocks.training.team import Team
 
 FORMAT_VERSION = 1
-DESCRIPTION, HISTORY, CHECKPOINT = "run.json", "history.json", "checkpoint.pt"
+DESCRIPTION, HISTORY, CHECKPOINT, LOGS = "run.json", "history.json", "checkpoint.pt", "tensorboard"
+
+
+@contextmanager
+def open_run(folder: Path, identity: dict[str, Any], team: Team) -> Iterator["Run"]:
+    """A new run, or an earlier one with the same ``identity``, that nobody else is writing to."""
+    with ExitStack() as stack:
+        team.on_main(lambda: stack.enter_context(claimed(folder, DESCRIPTION)))
+        run = Run(folder, identity, team)
+        if not run.finished:
+            team.accelerator.init_trackers(LOGS)
+            for tracker in team.accelerator.trackers:
+                stack.callback(tracker.finish)
+        yield run
 
 
 class Run:
-    """Opens a new run, or an earlier one with the same ``identity``."""
+    def __init__(self, folder: Path, identity: dict[str, Any], team: Team) -> None:
+        self.folder, self.team = folder, team
+        self.identity = json.loads(json.dumps(identity))  # as it will read back
+        self.finished, self._checkpoint = team.on_main(self._open)
+        self.history: list[dict[str, Any]] = self._checkpoint.get("history", [])
+        # What an unfinished epoch has logged so far, and its seconds.
+        self.part_of_epoch: tuple[dict[str, float], float] = {}, 0.0
 
-    def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
-        identity = json.loads(json.dumps(identity))  # as it will read back: tuples become lists
-        self.folder, self.identity = folder, identity
-        self.finished = False
-        self.history: list[dict[str, Any]] = []
-        self.checkpoint: dict[str, Any] = {}
-        is_new = not (folder / DESCRIPTION).exists()
-        earlier = {} if is_new else read_versioned(folder / DESCRIPTION, "run", FORMAT_VERSION)
-        # A run that failed in its first epoch has nothing to lose, so any settings may follow it.
-        has_epochs = (folder / CHECKPOINT).exists() or (folder / HISTORY).exists()
-        if is_new or not (earlier["finished"] or has_epochs):
-            self._describe()
-            return
+    def _open(self) -> tuple[bool, dict[str, Any]]:
+        description, checkpoint = self.folder / DESCRIPTION, self.folder / CHECKPOINT
+        earlier = description.exists() and read_versioned(description, "run", FORMAT_VERSION)
+        # A run that failed before it saved anything may be followed by any settings.
+        has_saved = checkpoint.exists() or (self.folder / HISTORY).exists()
+        if not earlier or not (earlier["finished"] or has_saved):
+            self._describe(finished=False)
+            return False, {}
         for name, was in earlier["identity"].items():
-            if identity.get(name) != was:
+            if self.identity.get(name) != was:
                 raise InputError(
-                    f"{folder} holds a run with {name} = {was!r}, not {identity.get(name)!r}; "
-                    "choose a new folder"
+                    f"{self.folder} holds a run with {name} = {was!r}, "
+                    f"not {self.identity.get(name)!r}; choose a new folder"
                 )
-        self.finished = earlier["finished"]
-        if self.finished:
-            self.history = read_json(folder / HISTORY)
-        elif (path := folder / CHECKPOINT).exists():
-            try:
-                self.checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-                raise InputError(f"{path} is damaged; delete it to start the run again") from error
-            self.history = self.checkpoint["history"]
+        if earlier["finished"]:
+            return True, {"history": read_json(self.folder / HISTORY)}
+        if not checkpoint.exists():
+            return False, {}
+        try:
+            return False, torch.load(checkpoint, map_location="cpu", weights_only=True)
+        except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise InputError(f"{checkpoint} is damaged; delete it to start again") from error
 
-    def _describe(self) -> None:
-        content = {"finished": self.finished, "identity": self.identity}
+    def _describe(self, *, finished: bool) -> None:
+        content = {"finished": finished, "identity": self.identity}
         write_json(self.folder / DESCRIPTION, versioned("run", FORMAT_VERSION, content))
 
     def epochs_of(self, phase: str) -> list[dict[str, Any]]:
         return [entry for entry in self.history if entry["phase"] == phase]
 
-    def commit(self, entry: dict[str, Any], module: nn.Module, optimizer: Any) -> None:
-        """Record an epoch, together with all that the next one needs."""
-        self.history.append(entry)
-        state = {"weights": module.state_dict(), "optimizer": optimizer.state_dict()}
-        with replacing(self.folder / CHECKPOINT) as draft, draft.open("wb") as file:
-            torch.save({**state, "history": self.history}, file)
-        write_json(self.folder / HISTORY, self.history)
+    def resume(self, phase: str, learner: Learner) -> None:
+        """Take the learner back to the checkpoint, if that was made in this phase."""
+        if self._checkpoint.get("phase") != phase:
+            return
+        checkpoint, self._checkpoint = self._checkpoint, {}
+        learner.load_state_dict(checkpoint["learner"])
+        self.part_of_epoch = checkpoint["totals"], checkpoint["seconds"]
+        if not checkpoint["totals"]:  # it ended an epoch, and may have been the last thing written
+            self.publish(learner.averaged)
 
-    def keep(self, name: str, module: nn.Module) -> None:
-        """Save a module as the best so far: whole if it knows how, else its weights."""
-        if isinstance(module, CaptionModel):
-            module.save_pretrained(self.folder / name)
-        else:
-            (self.folder / name).mkdir(exist_ok=True)
-            with replacing(self.folder / name / WEIGHTS) as draft:
-                draft.write_bytes(weight_bytes(module.state_dict()))
+    def save(self, phase: str, learner: Learner, totals: dict[str, float], seconds: float) -> None:
+        """Write all that the next step needs."""
+
+        def write() -> None:
+            place = {"phase": phase, "history": self.history, "totals": totals, "seconds": seconds}
+            # Through memory, since torch's own writer hides the cause of a failed write.
+            torch.save({**place, "learner": learner.state_dict()}, content := io.BytesIO())
+            with replacing(self.folder / CHECKPOINT) as draft:
+                draft.write_bytes(content.getbuffer())
+
+        self._write(write)
+
+    def commit(self, entry: dict[str, Any], learner: Learner) -> None:
+        """Record a finished epoch."""
+        self.history.append(entry)
+        self.part_of_epoch = {}, 0.0
+        self.save(entry["phase"], learner, *self.part_of_epoch)
+        # Only now: a phase that starts again needs the weights that the last phase kept.
+        self.publish(learner.averaged)
+
+    def publish(self, module: nn.Module) -> None:
+        """Write the history, and the module if the last epoch was its best."""
+        if name := self.history[-1]["saved_as"]:
+            self._write(lambda: _save_module(module, self.folder / name))
+        self._write(lambda: write_json(self.folder / HISTORY, self.history))
 
     def restore(self, name: str, module: nn.Module) -> None:
-        module.load_state_dict(read_weights(self.folder / name / WEIGHTS))
+        module.load_state_dict(
+            self.team.on_main(lambda: read_weights(self.folder / name / WEIGHTS))
+        )
+
+    def log(self, group: str, values: dict[str, float], step: int) -> None:
+        self.team.accelerator.log({f"{group}/{name}": x for name, x in values.items()}, step)
 
     def finish(self) -> None:
-        write_json(self.folder / HISTORY, self.history)
-        self.finished = True
-        self._describe()
-        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+        self._write(lambda: self._describe(finished=True))
+        self._write(lambda: (self.folder / CHECKPOINT).unlink(missing_ok=True))
+
+    def _write(self, action: Callable[[], None]) -> None:
+        try:
+            self.team.on_main(action)
+        except OSError as error:
+            raise InputError(
+                f"can't write to {self.folder}: {error.strerror}. Any earlier checkpoint is "
+                "intact; once that is put right, the same command resumes from it"
+            ) from error
+
+
+def _save_module(module: nn.Module, folder: Path) -> None:
+    """Whole if it knows how, else its weights."""
+    if isinstance(module, CaptionModel):
+        module.save_pretrained(folder)
+    else:
+        folder.mkdir(exist_ok=True)
+        with replacing(folder / WEIGHTS) as draft:
+            draft.write_bytes(weight_bytes(module.state_dict()))

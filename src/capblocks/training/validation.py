@@ -6,17 +6,26 @@ import torch
 from torch import Tensor
 
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
-from capblocks.data.examples import Examples
+from capblocks.data.examples import Examples, caption_texts, example_at
 from capblocks.decoding.modes import evaluating
-from capblocks.inference import Decoding, evaluate
+from capblocks.inference import Decoding, generate
+from capblocks.metrics import score
 from capblocks.tokens import PAD
 from capblocks.training.corpus import Corpus
+from capblocks.training.team import Team
 
 _BATCH_SIZE = 128
 
 
-def caption_scores(model: Any, examples: Examples, decoding: Decoding) -> dict[str, float]:
-    _, scores = evaluate(model, examples, progress=False, **vars(decoding))
+def caption_scores(
+    model: Any, examples: Examples, decoding: Decoding, team: Team
+) -> dict[str, float]:
+    """Each process captions its own share, with no image repeated to even the shares out."""
+    share = range(team.rank, len(examples), team.size)
+    found = generate(model, (example_at(examples, n)._replace(id=n) for n in share), decoding)
+    captions = dict(sorted(team.gather(list(found))))
+    references = {n: caption_texts(example_at(examples, n), model.vocabulary) for n in captions}
+    scores = score(references, captions)
     return {name: scores[name] for name in ("CIDEr-D", "BLEU-4")}
 
 

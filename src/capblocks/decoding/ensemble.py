@@ -1,0 +1,84 @@
+"""Several captioners as one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capblocks.decoding.protocol import Captioner
+from capblocks.errors import InputError
+from capblocks.ops.log_probs import apply_head
+from capblocks.ops.masked import wide_dtype
+
+
+class Ensemble(nn.Module):
+    r"""A :class:`Captioner` whose probability for each word is the mean of its members'.
+
+    .. math:: p(w_t \mid w_{<t}) = \frac{1}{M} \sum_m p_m(w_t \mid w_{<t})
+
+    The members may differ in kind and size. They get the same inputs, so those that have a
+    vocabulary or a record of their extractors must agree on it.
+
+    Example:
+        >>> from capblocks import beam_search
+        >>> from capblocks.models import AoANet, ContextAwareCaptioner
+        >>> members = [m.from_preset("tiny", 100, 32) for m in (AoANet, ContextAwareCaptioner)]
+        >>> beam_search(Ensemble(members).eval(), torch.randn(2, 36, 32)).tokens.shape
+        torch.Size([2, 1, 20])
+    """
+
+    def __init__(self, members: Sequence[Captioner]) -> None:
+        super().__init__()
+        if not members:
+            raise InputError("an ensemble needs at least one member")
+        self.members: Any = nn.ModuleList(members)  # type: ignore[arg-type]
+        self.head: Any = _MeanOfHeads([member.head for member in members])
+        self.vocabulary, self.triplet_vocabulary = (
+            _common(name, [getattr(member, name, None) for member in members])
+            for name in ("vocabulary", "triplet_vocabulary")
+        )
+        records = [getattr(member, "preprocessing", None) or {} for member in members]
+        self.preprocessing = {
+            what: _common(f"source of {what}", [record.get(what) for record in records])
+            for what in ("features", "triplets")
+        }
+
+    def encode(self, inputs: Any) -> list[Any]:
+        return [member.encode(inputs) for member in self.members]
+
+    def start(self, memory: list[Any], groups: int) -> list[Any]:
+        return [member.start(own, groups) for member, own in zip(self.members, memory, strict=True)]
+
+    def step(self, tokens: Tensor, state: list[Any], memory: list[Any]) -> tuple[Tensor, list[Any]]:
+        parts = zip(self.members, state, memory, strict=True)
+        hiddens, states = zip(*(member.step(tokens, *own) for member, *own in parts), strict=True)
+        return torch.cat(hiddens, -1), list(states)
+
+
+class _MeanOfHeads(nn.Module):
+    """From the members' hidden vectors, side by side, to the log of their mean probabilities."""
+
+    def __init__(self, heads: list[nn.Linear]) -> None:
+        super().__init__()
+        self._heads = heads  # a plain list, as they are already the members' submodules
+        self.in_features = sum(head.in_features for head in heads)
+        self.out_features = _common("number of words", [head.out_features for head in heads])
+
+    @property
+    def weight(self) -> Tensor:
+        """Decoding reads the device and the type from it."""
+        return self._heads[0].weight
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        parts = hidden.split([head.in_features for head in self._heads], -1)
+        logits = torch.stack([apply_head(*pair) for pair in zip(self._heads, parts, strict=True)])
+        return logits.log_softmax(-1, dtype=wide_dtype(logits)).logsumexp(0) - math.log(len(logits))
+
+
+def _common(what: str, values: list[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    if any(value != known[0] for value in known):
+        raise InputError(f"the members of an ensemble must have the same {what.replace('_', ' ')}")
+    return known[0] if known else None
