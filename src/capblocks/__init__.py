@@ -1,70 +1,17 @@
 """Exact, fast PyTorch building blocks for image captioning."""
 
-from capblocks._version import __version__
-from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
-from capblocks.blocks.aoa import AoABlock
-from capblocks.blocks.aoa_attention import AoAAttention
-from capblocks.blocks.aoa_decoder import AoADecoder
-from capblocks.blocks.co_attention import CoAttention
-from capblocks.blocks.embedding_network import VisualSemanticEmbedding
-from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder
-from capblocks.blocks.refiner import MultiHeadRefiner
-from capblocks.blocks.region_attention import BilinearRegionAttention
-from capblocks.blocks.relation_attention import BilinearRelationAttention
-from capblocks.blocks.triplet_encoder import TripletEncoder
-from capblocks.decoding.attention import AttentiveCaptioner
-from capblocks.decoding.beam import beam_search
-from capblocks.decoding.constraints import Constraints
-from capblocks.decoding.cuda_graph import CudaGraphed
-from capblocks.decoding.ensemble import Ensemble
-from capblocks.decoding.protocol import Captioner, Decoded
-from capblocks.decoding.stepwise import greedy, sample
-from capblocks.decoding.teacher_forcing import teacher_force
-from capblocks.losses.attention import AttentionLoss
-from capblocks.losses.cross_entropy import MaskedCrossEntropy
-from capblocks.losses.hinge import HingeVSELoss
-from capblocks.losses.scst import SCSTLoss
-from capblocks.ops import recurrence, sigsoftmax
-from capblocks.rewards.cider import CiderDReward
-from capblocks.rewards.embedding import EmbeddingReward
-from capblocks.rewards.multi_modal import MultiModalReward
-from capblocks.rewards.protocol import Reward
-from capblocks.text import Vocabulary
-from capblocks.tokens import caption_mask
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "AoAAttention",
-    "AoABlock",
-    "AoADecoder",
-    "AttentionLoss",
-    "AttentiveCaptioner",
-    "BilinearRegionAttention",
-    "BilinearRelationAttention",
-    "Captioner",
-    "CiderDReward",
-    "CoAttention",
-    "Constraints",
-    "CudaGraphed",
-    "Decoded",
-    "EmbeddingReward",
-    "Ensemble",
-    "GRUGELUDecoder",
-    "HingeVSELoss",
-    "MaskedCrossEntropy",
-    "MultiHeadRefiner",
-    "MultiModalReward",
-    "Reward",
-    "SCSTLoss",
-    "SigsoftmaxAdaptiveAttention",
-    "TripletEncoder",
-    "VisualSemanticEmbedding",
-    "Vocabulary",
-    "__version__",
-    "beam_search",
-    "caption_mask",
-    "greedy",
-    "recurrence",
-    "sample",
-    "sigsoftmax",
-    "teacher_force",
-]
+if TYPE_CHECKING:
+    from capblocks._exports import *  # noqa: F403
+else:
+    # The names load on first use, so that the command line can give help without importing torch.
+    def __getattr__(name: str) -> Any:
+        exports = import_module("capblocks._exports")
+        if name == "__all__" or name in exports.__all__:
+            return getattr(exports, name)
+        raise AttributeError(f"module 'capblocks' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__getattr__("__all__")})

@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from capblocks.cli.options import Join
 from capblocks.errors import InputError
-from capblocks.files import write_json
 
 if TYPE_CHECKING:
     from capblocks.data.readers import CaptionedImage
@@ -34,6 +33,7 @@ def score(
     from capblocks import metrics
     from capblocks.data.catalogue import Catalogue
     from capblocks.data.readers import read_captions
+    from capblocks.files import write_json
 
     inputs = [path.resolve() for path in (references, results, against, corpus) if path]
     if per_image and (per_image.is_dir() or per_image.resolve() in inputs):
