@@ -7,9 +7,10 @@ from typing import NamedTuple
 from capblocks.data import prepare
 from capblocks.data.scenes import Scene, write_scenes
 from capblocks.files import claimed
-from capblocks.inference import evaluate
+from capblocks.inference import explain_split
 from capblocks.metrics import Scores
 from capblocks.training import train
+from capblocks.viz import write_report
 
 _SCENES = {"train": 1536, "val": 96, "test": 192}
 _MARKER = ".capblocks-demo"
@@ -27,7 +28,8 @@ class DemoResult(NamedTuple):
 def demo(out: str | Path | None = None, *, progress: bool = True) -> DemoResult:
     """Draw scenes, train a ``SceneGraphAoA`` through all three phases, and caption unseen scenes.
 
-    ``out`` is left with ``scenes``, ``data``, ``run`` and ``model``. Without it nothing is kept.
+    ``out`` is left with ``scenes``, ``data``, ``run``, ``model`` and ``report.html``. Without it
+    nothing is kept.
     """
     if out is None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -53,7 +55,11 @@ def demo(out: str | Path | None = None, *, progress: bool = True) -> DemoResult:
             progress=progress,
         )
         model.save_pretrained(out / "model")
-    captions, scores = evaluate(model, data, "test", progress=progress)
+        shown = explain_split(model, data, "test", images=out / "scenes", progress=progress)
+        captions, scores = write_report(
+            shown, out / "report.html", title="Captions of held-out scenes", progress=progress
+        )
+    assert scores is not None  # every scene has references
     correct = sum(scenes[name].is_described_by(text) for name, text in captions.items())
     return DemoResult(
         captions, {name: scenes[name] for name in captions}, scores, correct / len(captions)

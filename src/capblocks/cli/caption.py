@@ -1,6 +1,7 @@
 """``capblocks caption`` and ``capblocks evaluate``."""
 
 import json
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,12 +17,17 @@ Model = Annotated[str, Argument(help="A model's or a run's folder, or a name on 
 Beams = Annotated[int, Option(help="1 is greedy decoding.")]
 MaxLength = Annotated[int, Option(help="The most tokens in a caption.")]
 LengthPenalty = Annotated[float, Option(help="Above 0 favours longer captions.")]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Write a page that shows each word's attention.")
+]
 
 
 def caption(
     model: Model,
     photos: Annotated[list[Path], Argument(help="Photos and folders of photos.")],
     as_json: Annotated[bool, Option("--json", help="Print COCO results.")] = False,
+    report: Report = None,
+    references: Annotated[Path | None, Option(help="Captions to score the report by.")] = None,
     features: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
     triplets: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
     beams: Beams = 3,
@@ -31,19 +37,21 @@ def caption(
     quiet: Quiet = False,
 ) -> None:
     """Caption photos."""
-    from capblocks.inference import caption
+    from capblocks.inference import caption, explain
+    from capblocks.inference.sources import photo_paths
+    from capblocks.viz import write_report
 
-    captions = caption(
-        model,
-        photos,
-        features=features,
-        triplets=triplets,
-        device=device,
-        progress=not quiet,
-        beams=beams,
-        max_length=max_length,
-        length_penalty=length_penalty,
-    )
+    if references is not None and report is None:
+        raise InputError("--references is for a --report; to print scores, use capblocks score")
+    options = _options(beams, max_length, length_penalty, device, quiet)
+    options |= {"features": features, "triplets": triplets}
+    if report is None:
+        captions = caption(model, photos, **options)
+    else:
+        paths = photo_paths(photos)
+        explanations = explain(model, paths, references=references, **options)
+        shown = write_report(explanations, report, title=f"Captions by {model}", progress=not quiet)
+        captions = {path: shown.captions[str(path)] for path in paths}
     if as_json:
         # Photos that share a file name keep their paths, so that no result is lost.
         names = Counter(path.name for path in captions)
@@ -60,6 +68,8 @@ def evaluate(
     split: str = "val",
     results: Annotated[Path | None, Option(help="Write the captions here as COCO results.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
+    report: Report = None,
+    images: Annotated[Path | None, Option(help="The folder of photos, for the report.")] = None,
     beams: Beams = 3,
     max_length: MaxLength = 20,
     length_penalty: LengthPenalty = 0.0,
@@ -68,24 +78,36 @@ def evaluate(
 ) -> None:
     """Caption a split of a prepared dataset and score it."""
     from capblocks.files import write_json
-    from capblocks.inference import evaluate
+    from capblocks.inference import evaluate, explain_split
+    from capblocks.viz import write_report
 
     if results is not None and results.is_dir():
         raise InputError(f"{results} is a folder; give --results a file")
-    captions, scores = evaluate(
-        model,
-        data,
-        split,
-        device=device,
-        progress=not quiet,
-        beams=beams,
-        max_length=max_length,
-        length_penalty=length_penalty,
-    )
+    if images is not None and report is None:
+        raise InputError("--images is for a --report; give that too")
+    options = _options(beams, max_length, length_penalty, device, quiet)
+    if report is None:
+        captions, scores = evaluate(model, data, split, **options)
+    else:
+        if images is None:
+            warnings.warn("the report will have no photos; give --images", stacklevel=1)
+        explanations = explain_split(model, data, split, images=images, **options)
+        title = f"Captions by {model} for {data}, {split}"
+        shown = write_report(explanations, report, title=title, progress=not quiet)
+        if shown.scores is None:
+            raise InputError(f"wrote {report}, but CIDEr-D needs at least two images in {split}")
+        captions, scores = shown.captions, shown.scores
     if results is not None:
         results.parent.mkdir(parents=True, exist_ok=True)
         write_json(results, _coco_results(captions))
     print_scores(scores, as_json)
+
+
+def _options(
+    beams: int, max_length: int, length_penalty: float, device: str | None, quiet: bool
+) -> dict[str, Any]:
+    decoding = {"beams": beams, "max_length": max_length, "length_penalty": length_penalty}
+    return decoding | {"device": device, "progress": not quiet}
 
 
 def _coco_results(captions: Mapping[Any, str]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from capblocks.cli.score import print_scores
 
 
 def demo(
-    out: Annotated[Path | None, Option(help="Keep the scenes, data and model here.")] = None,
+    out: Annotated[Path | None, Option(help="Keep the data, model and report here.")] = None,
     quiet: Quiet = False,
 ) -> None:
     """Draw scenes of coloured shapes, train on them, and caption unseen ones. No download."""
@@ -29,3 +29,6 @@ def demo(
     )
     if out is not None:
         print(f"The model is in {out / 'model'} and its data in {out / 'data'}.")
+        print(f"Open {out / 'report.html'} to see where it looked for each word.")
+    else:
+        print("With --out DIR, it keeps the model and a page that shows where it looked.")

@@ -1,0 +1,30 @@
+"""A model, or where it is saved, and what inference needs to know of it."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from capblocks.errors import InputError
+from capblocks.hardware import pick_device
+from capblocks.models import CaptionModel
+from capblocks.text import Vocabulary
+
+
+def load_model(model: CaptionModel | str | Path, device: torch.device | str | None) -> CaptionModel:
+    if not isinstance(model, str | Path):
+        return model if device is None else model.to(pick_device(device))
+    in_run = Path(model) / "model"
+    return CaptionModel.from_pretrained(
+        in_run if in_run.is_dir() else model, device=pick_device(device)
+    )
+
+
+def vocabulary_of(model: Any) -> Vocabulary:
+    if (vocabulary := getattr(model, "vocabulary", None)) is None:
+        raise InputError("the model has no vocabulary; set model.vocabulary")
+    return vocabulary
+
+
+def feature_dim_of(model: Any) -> int | None:
+    return model.config.get("feature_dim") if isinstance(model, CaptionModel) else None
