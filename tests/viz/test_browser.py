@@ -71,7 +71,7 @@ def test_tabbing_to_a_word_shows_its_regions_pairs_balance_and_triplets(show):
     page.keyboard.press("Tab")
     assert page.locator(".lit").inner_text() == "first"
     assert page.locator(".note").inner_text() == (
-        "cat 100% · cat → mat 10% · balance: region 75%, relation 25%"
+        "cat (100%) · cat → mat (10%) · balance: region 75%, relation 25%"
     )
     assert brightness(page, (0.45, 0.631))[0] > 200  # halfway along the link's curve
     page.keyboard.press("Tab")
@@ -86,7 +86,7 @@ def test_regions_without_boxes_are_bars_in_their_order(show):
     page = show(explanation(None))
     page.get_by_role("button", name="last").hover()
     assert [value > 150 for value in brightness(page, (0.15, 0.9), (0.85, 0.9))] == [False, True]
-    assert page.locator(".note").inner_text().startswith("region 2 100%")
+    assert page.locator(".note").inner_text().startswith("region 2 (100%)")
 
 
 def test_markup_in_any_text_stays_text(show):

@@ -42,9 +42,10 @@ def test_features_without_boxes_are_drawn_by_number():
 
 
 def test_a_link_runs_from_a_region_to_the_one_it_attends_to():
-    arrow, note = viz.plot_pairs(explanation(labels=["cat", "ball", "mat"])).axes[1].texts
+    axes = viz.plot_pairs(explanation(labels=["cat", "ball", "mat"])).axes[1]
+    (arrow,) = axes.texts
     np.testing.assert_allclose([arrow.xyann, arrow.xy], [[0.15, 0.2], [0.85, 0.8]], atol=1e-6)
-    assert note.get_text() == "cat → mat 10%"
+    assert axes.get_xlabel() == "cat → mat (10%)"
 
 
 def test_the_balance_stacks_relation_on_region():
@@ -138,6 +139,8 @@ def test_grids_are_recognised_and_pixels_refer_to_the_full_size_photo():
 
 def test_only_strong_regions_and_pairs_of_two_regions_stand_out():
     assert strongest(np.array([0.3, 0.05, 0.65])) == [2, 0]
+    assert strongest(np.array([0.34, 0.33, 0.33])) == strongest_pairs(np.ones((3, 3))) == []
+    assert strongest(np.ones(1)) == [0]
     assert strongest(np.zeros(3)) == strongest_pairs(np.eye(3)) == []
     assert strongest_pairs(np.array([[0.6, 0.1], [0.2, 0.1]])) == [(1, 0, 0.2), (0, 1, 0.1)]
 
@@ -147,4 +150,4 @@ def test_an_image_with_no_regions_or_no_weight_on_them_is_still_drawn():
         weights = {"regions": np.zeros((2, count)), "pairs": np.zeros((2, count, count))}
         shown = replace(explanation(), attention=weights, boxes=LAYOUTS["pixels"][:count])
         for plot in viz.plot_attention, viz.plot_pairs:
-            assert [list(axes.texts) for axes in plot(shown).axes] == [[]] * 3
+            assert plot(shown).axes[1].get_xlabel().endswith("stands out" if count else "region")

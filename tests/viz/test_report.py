@@ -18,7 +18,7 @@ def path(tmp_path):
 
 
 def photos_in(path):
-    found = re.findall(r'src="data:image/jpeg;base64,(.*?)"', path.read_text("utf-8"))
+    found = re.findall(r'src="data:image/\w+;base64,(.*?)"', path.read_text("utf-8"))
     return [Image.open(io.BytesIO(base64.b64decode(content))) for content in found]
 
 
@@ -47,6 +47,12 @@ def test_photos_shrink_and_shrink_more_on_a_long_page(path, monkeypatch):
     monkeypatch.setattr("capblocks.viz.report._SIDES", {1: 512})
     write_report([explanation(photo=photo)] * 2, path)
     assert [p.size for p in photos_in(path)] == [(224, 112)] * 2
+
+
+def test_a_tiny_photo_is_kept_exactly(path):
+    photo = Image.effect_noise((40, 30), 50).convert("RGB")
+    write_report([explanation(photo=photo)], path)
+    assert photos_in(path)[0].tobytes() == photo.tobytes()
 
 
 def test_a_damaged_photo_or_name_does_not_cost_the_report(path, tmp_path):

@@ -16,9 +16,9 @@ from capblocks.errors import InputError
 from capblocks.inference import Explanation
 from capblocks.viz.layout import (
     Layout,
+    described,
     lay_out,
     percent,
-    region_name,
     relative,
     strongest,
     strongest_pairs,
@@ -26,6 +26,7 @@ from capblocks.viz.layout import (
 )
 
 _JPEG_QUALITY = 80
+_TINY = 128  # pixels; the page enlarges such a photo, and would enlarge JPEG's artefacts too
 
 
 class Card(NamedTuple):
@@ -66,20 +67,18 @@ def _drawn(explanation: Explanation, t: int) -> dict[str, Any]:
     if (regions := weights.get("regions")) is not None:
         marked = strongest(regions)
         drawn |= {"regions": _hundredths(relative(regions)), "marked": marked}
-        names = (f"{region_name(explanation, i)} {percent(regions[i])}" for i in marked)
-        notes.append(", ".join(names))
+        names = (described(explanation, regions[i], i) for i in marked[:2])
+        notes.append(", ".join(names) or "no region stands out")
     if (pairs := weights.get("pairs")) is not None:
         links = strongest_pairs(pairs)
         drawn["links"] = [[i, j, round(100 * weight / links[0][2])] for i, j, weight in links]
-        for i, j, weight in links[:1]:
-            ends = (region_name(explanation, end) for end in (i, j))
-            notes.append(f"{' → '.join(ends)} {percent(weight)}")
+        notes += [described(explanation, weight, i, j) for i, j, weight in links[:1]]
     if (balance := weights.get("balance")) is not None:
         drawn["balance"] = _hundredths(balance)[0]
         notes.append(f"balance: region {percent(balance[0])}, relation {percent(balance[1])}")
     if (triplets := weights.get("triplets")) is not None:
         drawn["triplets"] = _hundredths(triplets)
-    return drawn | {"note": " · ".join(filter(None, notes))} if drawn else {}
+    return drawn | {"note": " · ".join(notes)} if drawn else {}
 
 
 def card_html(card: Card, scores: Mapping[str, float], side: int) -> str:
@@ -123,8 +122,9 @@ def _listed(heading: str, items: Iterable[str]) -> str:
 
 def _data_url(photo: Image.Image) -> str:
     photo.info.clear()  # a shared page shouldn't carry a photo's comments
-    photo.save(content := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY, optimize=True)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    kind = "png" if max(photo.size) <= _TINY else "jpeg"
+    photo.save(content := io.BytesIO(), kind, quality=_JPEG_QUALITY, optimize=True)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def _hundredths(shares: np.ndarray) -> list[int]:

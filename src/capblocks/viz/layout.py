@@ -11,6 +11,7 @@ from capblocks.data.readers import open_photo
 from capblocks.inference import Explanation
 
 _MARKED, _FAINT = 3, 0.3  # how many stand out at most, and the least share of the strongest
+_EVEN = 0.9  # above this mean share, the order of the weights is noise
 _LARGEST_FRACTION = 2  # a detector's boxes may overshoot the photo a little
 _BLANK = (225, 227, 232)
 
@@ -64,20 +65,25 @@ def relative(weights: np.ndarray) -> np.ndarray:
 
 
 def strongest(weights: np.ndarray, top: int = _MARKED) -> list[int]:
-    """The few positions that are worth marking, strongest first."""
+    """The few positions that are worth marking, strongest first; none if all are alike."""
     shares = relative(weights)
+    if len(shares) > 1 and shares.mean() > _EVEN:
+        return []
     return [int(i) for i in np.argsort(-shares, kind="stable")[:top] if shares[i] >= _FAINT]
 
 
 def strongest_pairs(weights: np.ndarray, top: int = _MARKED) -> list[tuple[int, int, float]]:
     """The same among ``[N, N]``, with their weights. A region's pair with itself is no link."""
-    links = weights * (1 - np.eye(len(weights)))
-    pairs = [divmod(index, len(links)) for index in strongest(links.ravel(), top)]
-    return [(i, j, float(links[i, j])) for i, j in pairs]
+    rows, columns = np.nonzero(~np.eye(len(weights), dtype=bool))
+    links = weights[rows, columns]
+    return [(int(rows[n]), int(columns[n]), float(links[n])) for n in strongest(links, top)]
 
 
-def region_name(explanation: Explanation, index: int) -> str:
-    return f"region {index}" if explanation.labels is None else str(explanation.labels[index])
+def described(explanation: Explanation, weight: float, *regions: int) -> str:
+    """A region or a pair, as in "cat (62%)" and "region 3 → 7 (5%)"."""
+    labels = explanation.labels
+    names = " → ".join(str(i if labels is None else labels[i]) for i in regions)
+    return f"{'region ' if labels is None else ''}{names} ({percent(weight)})"
 
 
 def triplet_names(explanation: Explanation) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,9 +22,8 @@ from capblocks.viz.figures import (
 )
 from capblocks.viz.layout import (
     Layout,
+    described,
     lay_out,
-    percent,
-    region_name,
     relative,
     strongest,
     strongest_pairs,
@@ -32,8 +32,10 @@ from capblocks.viz.layout import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PANEL, _TITLE = 1.9, 0.3  # inches
-_VEIL, _VEIL_PIXELS = 0.72, 256
+_PANEL, _TEXTS = 1.9, 0.55  # inches
+_VEIL, _LIGHT_VEIL, _VEIL_PIXELS = 0.72, 0.45, 256
+_HOT = 3  # the hottest colour takes this many times an even share, so that a flat map looks cool
+_NOTE_LETTERS, _NONE = 28, "none stands out"
 
 
 def plot_attention(explanation: Explanation, *, columns: int = 6) -> Figure:
@@ -56,15 +58,17 @@ def plot_attention(explanation: Explanation, *, columns: int = 6) -> Figure:
             axes.bar(range(len(row)), row, color=BLUE)
             axes.set_ylim(0, weights.max(initial=0) or 1)
             _number_regions(axes, "region")
-        elif layout.grid:
-            heat = relative(row).reshape(layout.grid)
-            _overlay(axes, heat, cmap="inferno", vmin=0, alpha=0.62, interpolation="bicubic")
+            continue
+        marked = strongest(row)
+        if layout.grid:
+            hottest = max(row.max(), _HOT * row.mean()) or 1
+            heat = row.reshape(layout.grid) / hottest
+            _overlay(axes, heat, cmap="inferno", vmin=0, vmax=1, alpha=0.55, interpolation="catrom")
         else:
-            _veil(axes, layout.boxes, relative(row))
-            for rank, index in enumerate(strongest(row)):
+            _veil(axes, layout.boxes, relative(row), _VEIL)
+            for index in marked:
                 _outline(axes, layout.boxes[index], 0.5 + 1.5 * relative(row)[index])
-                if rank == 0:
-                    _note(axes, f"{region_name(explanation, index)} {percent(row[index])}")
+        _note(axes, described(explanation, row[marked[0]], marked[0]) if marked else _NONE)
     return finished(figure)
 
 
@@ -88,15 +92,12 @@ def plot_pairs(explanation: Explanation, *, top: int = 3, columns: int = 6) -> F
             continue
         pairs = strongest_pairs(matrix, top)
         ends = sorted({end for i, j, _ in pairs for end in (i, j)})
-        _veil(axes, layout.boxes[ends], np.ones(len(ends)))
+        _veil(axes, layout.boxes[ends], np.ones(len(ends)), _LIGHT_VEIL)
         for end in ends:
             _outline(axes, layout.boxes[end], 0.8)
         for i, j, weight in reversed(pairs):
             _link(axes, layout.boxes[i], layout.boxes[j], 0.6 + 1.8 * weight / pairs[0][2])
-        for i, j, weight in pairs[:1]:
-            names = [region_name(explanation, end) for end in (i, j)]
-            link = f"{names[0]} → {names[1]}" if explanation.labels else "strongest"
-            _note(axes, f"{link} {percent(weight)}")
+        _note(axes, described(explanation, pairs[0][2], *pairs[0][:2]) if pairs else _NONE)
     return finished(figure)
 
 
@@ -108,7 +109,7 @@ def _panels(layout: Layout, words: Sequence[str], columns: int) -> tuple[Figure,
     rows = -(-count // columns)
     columns = -(-count // rows)  # rows of even length
     aspect = layout.photo.height / layout.photo.width
-    height = _PANEL * float(np.clip(aspect, 0.5, 1.5)) + _TITLE
+    height = _PANEL * float(np.clip(aspect, 0.5, 1.5)) + _TEXTS
     figure = new_figure(_PANEL * columns, height * rows)
     panels = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for axes in panels[:1] if layout.boxes is None else panels:
@@ -130,13 +131,13 @@ def _overlay(axes: Any, image: np.ndarray, **style: Any) -> None:
     axes.imshow(image, extent=(0, 1, 1, 0), aspect=axes.get_aspect(), **style)
 
 
-def _veil(axes: Any, boxes: np.ndarray, shares: np.ndarray) -> None:
+def _veil(axes: Any, boxes: np.ndarray, shares: np.ndarray, darkest: float) -> None:
     """Darken the photo, leaving each point as light as the strongest box that covers it."""
     veil = np.zeros((_VEIL_PIXELS, _VEIL_PIXELS, 4))
-    veil[..., 3] = _VEIL
+    veil[..., 3] = darkest
     for index in shares.argsort():
         left, top, right, bottom = np.rint(boxes[index] * _VEIL_PIXELS).astype(int)
-        veil[top:bottom, left:right, 3] = _VEIL * (1 - shares[index])
+        veil[top:bottom, left:right, 3] = darkest * (1 - shares[index])
     _overlay(axes, veil)
 
 
@@ -163,6 +164,4 @@ def _link(axes: Any, source: np.ndarray, target: np.ndarray, width: float) -> No
 
 
 def _note(axes: Any, text: str) -> None:
-    box = {"facecolor": INK, "alpha": 0.8, "linewidth": 0, "pad": 2}
-    style = {"color": "white", "fontsize": 7.5, "bbox": box, "clip_on": True, "zorder": 5}
-    axes.text(0.03, 0.03, text, transform=axes.transAxes, va="bottom", **style)
+    axes.set_xlabel(fill(text, _NOTE_LETTERS), fontsize=8, color="0.3", labelpad=3)
