@@ -18,7 +18,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed-dev
-	$(BIN)/sphinx-build -W -q docs docs/_build
+	$(BIN)/sphinx-build -W -q -E -b html -d docs/_build/trees docs docs/_build/html
+	OMP_NUM_THREADS=1 $(BIN)/sphinx-build -W -q -b doctest -d docs/_build/trees docs docs/_build/doctest
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python -m benchmarks --device cpu --json benchmarks/results/cpu.json

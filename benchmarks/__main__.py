@@ -10,6 +10,7 @@ from benchmarks.contest import hold
 from benchmarks.rows import HEADLINE, OTHER_SIZES, ROWS
 from benchmarks.workload import Workload, caption_source
 from capblocks.bench import environment, matmul_ceiling
+from capblocks.bench.choices import native_dtypes
 from capblocks.files import write_json
 from capblocks.hardware import pick_device
 
@@ -23,7 +24,9 @@ def main():
     parser.add_argument("rows", nargs="*", help="names of rows; by default, all")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here")
     parser.add_argument("--device", help="by default, the GPU if there is one")
-    parser.add_argument("--dtype", choices=DTYPES, help="by default, both")
+    parser.add_argument(
+        "--dtype", choices=DTYPES, help="by default, both, unless bfloat16 is emulated"
+    )
     parser.add_argument("--seconds", type=float, default=2.0, help="least time for each row")
     options = parser.parse_args()
     names = list(dict.fromkeys(name for name, *_ in ALL))
@@ -31,14 +34,16 @@ def main():
         parser.error(f"no row is named {min(unknown)}; choose from {', '.join(names)}")
     device, rows = pick_device(options.device), []
     machine = {**environment(device), "captions": caption_source()}
-    ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in (torch.float32, torch.bfloat16)}
+    dtypes = [getattr(torch, options.dtype)] if options.dtype else native_dtypes(device)
+    ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in dtypes}
+    if options.json:
+        options.json.parent.mkdir(parents=True, exist_ok=True)
     for name, build, sizes in ALL:
-        for dtype in [options.dtype] if options.dtype else DTYPES:
+        for dtype, ceiling in ceilings.items():
             torch.manual_seed(0)
-            workload = Workload(device, getattr(torch, dtype), **sizes)
+            workload = Workload(device, dtype, **sizes)
             if name not in (options.rows or names) or not (contest := build(workload)):
                 continue
-            ceiling = ceilings[workload.dtype]
             row = hold(name, contest, workload, options.seconds, ceiling)
             rows.append({**row, "environment": {**machine, "matmul_ceiling": ceiling}})
             print(_line(row), file=sys.stderr, flush=True)

@@ -37,9 +37,7 @@ class Calling(nn.Module):
 
 
 def exported(module, call, *arguments, **options):
-    # Export takes a tensor that is passed twice, as in a state of zeros, for one input.
-    distinct = map_tensors(lambda x: x.detach().clone(), arguments)
-    return torch.export.export(Calling(module, call), distinct, **options).module()
+    return torch.export.export(Calling(module, call), arguments, **options).module()
 
 
 def images(case, batch):
@@ -63,7 +61,7 @@ def test_exported_encode_and_step_follow_the_eager_model(case, sizes):
         return exported(model, method, *arguments, dynamic_shapes=None if fixed else (auto,))
 
     model, fixed = case.build(TRACED), sizes == "fixed"
-    memory = model.encode(images(case, TRACED))
+    memory = map_tensors(torch.Tensor.detach, model.encode(images(case, TRACED)))
     encode = export(case.kind.encode, images(case, TRACED))
     step = export(case.kind.step, TRACED.tokens()[..., 0], model.start(memory, 2), memory)
 

@@ -72,6 +72,16 @@ def test_from_photos_to_scores(capblocks, quiet):
     assert json.loads(scored) == json.loads(evaluated)
 
 
+def test_a_model_with_itself_is_an_ensemble_that_captions_alike(capblocks):
+    for command in (
+        "caption earlier/run scenes --report page.html",
+        "evaluate earlier/run earlier/data",
+    ):
+        alone = capblocks(f"{command} --quiet")
+        assert alone[0] == 0
+        assert capblocks(f"{command} --quiet --with earlier/run/model") == alone
+
+
 def test_photos_that_share_a_name_keep_their_paths(capblocks):
     Path("more").mkdir()
     copy, photo = Path("more/val-0000.png"), Path("scenes/val-0000.png")

@@ -30,6 +30,17 @@ def test_its_probabilities_are_the_members_mean(members):
     torch.testing.assert_close(found.log_probs, chosen.float() * found.mask)
 
 
+def test_its_attention_is_the_mean_of_the_members_that_have_each_kind(members):
+    features, captions = torch.randn(2, 5, 6), torch.randint(4, 8, (2, 3, 4))
+    both, first, second = (
+        teacher_force(model, features, captions, return_attention=True)[1]
+        for model in (Ensemble(members), *members)
+    )
+    torch.testing.assert_close(
+        both, second | {"regions": (first["regions"] + second["regions"]) / 2}
+    )
+
+
 def test_copies_of_one_model_caption_as_it_does(members):
     model, items = members[0], [(torch.randn(5, 6), ["red dog"]) for _ in range(3)]
     model.vocabulary = WORDS

@@ -11,6 +11,7 @@ from torch import nn
 from capblocks.bench.cases import CASES, Case, Inputs
 from capblocks.bench.sizes import SIZES, Size
 from capblocks.errors import InputError
+from capblocks.hardware import has_fast_bfloat16
 
 T = TypeVar("T")
 
@@ -45,12 +46,7 @@ def dtype_name(dtype: str | torch.dtype) -> str:
 
 def native_dtypes(device: torch.device) -> list[torch.dtype]:
     """float32, and bfloat16 unless the device would have to emulate it."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        onednn = torch.backends.mkldnn.is_available()
-        native = onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return [torch.float32, torch.bfloat16] if native else [torch.float32]
+    return [torch.float32, torch.bfloat16] if has_fast_bfloat16(device) else [torch.float32]
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:

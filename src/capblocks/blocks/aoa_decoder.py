@@ -105,7 +105,7 @@ class AoADecoder(nn.Module):
 
     def start(self, memory: AoAMemory, groups: int) -> AoAState:
         zeros = self.lstm.weight_hh.new_zeros(memory.summary.shape[0], groups, self.dim)
-        return AoAState(zeros, zeros, zeros.repeat(1, 1, len(self.attentions)))
+        return AoAState(zeros, zeros.clone(), zeros.repeat(1, 1, len(self.attentions)))
 
     def step(self, tokens: Tensor, state: AoAState, memory: AoAMemory) -> tuple[Tensor, AoAState]:
         return self._step(tokens, state, memory, return_weights=False)[:2]

@@ -83,7 +83,7 @@ class GRUGELUDecoder(nn.Module):
 
     def start(self, memory: Tensor, groups: int) -> GRUGELUState:
         zeros = self.gru.weight_hh.new_zeros(memory.shape[0], groups, self.dim)
-        return GRUGELUState(zeros, zeros)
+        return GRUGELUState(zeros, zeros.clone())
 
     def ask(self, tokens: Tensor, state: GRUGELUState, memory: Tensor) -> Tensor:
         """The GRU's step: the query for the attention, ``[B, G, dim]``."""

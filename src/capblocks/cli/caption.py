@@ -14,6 +14,10 @@ from capblocks.cli.score import print_scores
 from capblocks.errors import InputError
 
 Model = Annotated[str, Argument(help="A model's or a run's folder, or a name on the Hub.")]
+Others = Annotated[
+    list[str] | None,
+    Option("--with", metavar="MODEL", help="Another model, to ensemble with; repeatable."),
+]
 Beams = Annotated[int, Option(help="1 is greedy decoding.")]
 MaxLength = Annotated[int, Option(help="The most tokens in a caption.")]
 LengthPenalty = Annotated[float, Option(help="Above 0 favours longer captions.")]
@@ -30,6 +34,7 @@ def caption(
     references: Annotated[Path | None, Option(help="Captions to score the report by.")] = None,
     features: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
     triplets: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
+    others: Others = None,
     beams: Beams = 3,
     max_length: MaxLength = 20,
     length_penalty: LengthPenalty = 0.0,
@@ -38,24 +43,27 @@ def caption(
 ) -> None:
     """Caption photos."""
     from capblocks.inference import caption, explain
+    from capblocks.inference.loading import load_ensemble
     from capblocks.inference.sources import photo_paths
     from capblocks.viz import write_report
 
     if references is not None and report is None:
         raise InputError("--references is for a --report; to print scores, use capblocks score")
-    options = _options(beams, max_length, length_penalty, device, quiet)
+    options = _options(beams, max_length, length_penalty, quiet)
     options |= {"features": features, "triplets": triplets}
+    names = [model, *(others or ())]
+    captioner, title = load_ensemble(names, device), f"Captions by {' + '.join(names)}"
     if report is None:
-        captions = caption(model, photos, **options)
+        captions = caption(captioner, photos, **options)
     else:
         paths = photo_paths(photos)
-        explanations = explain(model, paths, references=references, **options)
-        shown = write_report(explanations, report, title=f"Captions by {model}", progress=not quiet)
+        explanations = explain(captioner, paths, references=references, **options)
+        shown = write_report(explanations, report, title=title, progress=not quiet)
         captions = {path: shown.captions[str(path)] for path in paths}
     if as_json:
         # Photos that share a file name keep their paths, so that no result is lost.
-        names = Counter(path.name for path in captions)
-        by_id = {p.name if names[p.name] == 1 else str(p): text for p, text in captions.items()}
+        uses = Counter(path.name for path in captions)
+        by_id = {p.name if uses[p.name] == 1 else str(p): text for p, text in captions.items()}
         print(json.dumps(_coco_results(by_id), indent=2))
     else:
         for path, text in captions.items():
@@ -70,6 +78,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
     report: Report = None,
     images: Annotated[Path | None, Option(help="The folder of photos, for the report.")] = None,
+    others: Others = None,
     beams: Beams = 3,
     max_length: MaxLength = 20,
     length_penalty: LengthPenalty = 0.0,
@@ -79,20 +88,23 @@ def evaluate(
     """Caption a split of a prepared dataset and score it."""
     from capblocks.files import write_json
     from capblocks.inference import evaluate, explain_split
+    from capblocks.inference.loading import load_ensemble
     from capblocks.viz import write_report
 
     if results is not None and results.is_dir():
         raise InputError(f"{results} is a folder; give --results a file")
     if images is not None and report is None:
         raise InputError("--images is for a --report; give that too")
-    options = _options(beams, max_length, length_penalty, device, quiet)
+    options = _options(beams, max_length, length_penalty, quiet)
+    names = [model, *(others or ())]
+    captioner, title = load_ensemble(names, device), f"Captions by {' + '.join(names)}"
     if report is None:
-        captions, scores = evaluate(model, data, split, **options)
+        captions, scores = evaluate(captioner, data, split, **options)
     else:
         if images is None:
             warnings.warn("the report will have no photos; give --images", stacklevel=1)
-        explanations = explain_split(model, data, split, images=images, **options)
-        title = f"Captions by {model} for {data}, {split}"
+        explanations = explain_split(captioner, data, split, images=images, **options)
+        title += f" for {data}, {split}"
         shown = write_report(explanations, report, title=title, progress=not quiet)
         if shown.scores is None:
             raise InputError(f"wrote {report}, but CIDEr-D needs at least two images in {split}")
@@ -103,11 +115,9 @@ def evaluate(
     print_scores(scores, as_json)
 
 
-def _options(
-    beams: int, max_length: int, length_penalty: float, device: str | None, quiet: bool
-) -> dict[str, Any]:
+def _options(beams: int, max_length: int, length_penalty: float, quiet: bool) -> dict[str, Any]:
     decoding = {"beams": beams, "max_length": max_length, "length_penalty": length_penalty}
-    return decoding | {"device": device, "progress": not quiet}
+    return decoding | {"progress": not quiet}
 
 
 def _coco_results(captions: Mapping[Any, str]) -> list[dict[str, Any]]:

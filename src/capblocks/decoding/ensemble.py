@@ -1,12 +1,14 @@
 """Several captioners as one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from capblocks.decoding.attention import Weights, attentive_step
 from capblocks.decoding.protocol import Captioner
 from capblocks.errors import InputError
 from capblocks.ops.log_probs import apply_head
@@ -55,6 +57,20 @@ class Ensemble(nn.Module):
         parts = zip(self.members, state, memory, strict=True)
         hiddens, states = zip(*(member.step(tokens, *own) for member, *own in parts), strict=True)
         return torch.cat(hiddens, -1), list(states)
+
+    def step_with_attention(
+        self, tokens: Tensor, state: list[Any], memory: list[Any]
+    ) -> tuple[Tensor, list[Any], Weights]:
+        """Adds each kind of weights, averaged over the members that have it."""
+        hiddens, states, found = [], [], defaultdict(list)
+        for member, *own in zip(self.members, state, memory, strict=True):
+            (hidden, weights), after = attentive_step(member)(tokens, *own)
+            hiddens.append(hidden)
+            states.append(after)
+            for name, tensor in weights.items():
+                found[name].append(tensor)
+        means = {name: torch.stack(tensors).mean(0) for name, tensors in found.items()}
+        return torch.cat(hiddens, -1), states, means
 
 
 class _MeanOfHeads(nn.Module):

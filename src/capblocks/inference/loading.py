@@ -1,10 +1,12 @@
 """A model, or where it is saved, and what inference needs to know of it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from capblocks.decoding.ensemble import Ensemble
 from capblocks.errors import InputError
 from capblocks.hardware import pick_device
 from capblocks.models import CaptionModel
@@ -20,6 +22,12 @@ def load_model(model: CaptionModel | str | Path, device: torch.device | str | No
     )
 
 
+def load_ensemble(models: Sequence[str | Path], device: torch.device | str | None) -> Any:
+    """Several saved models as one, or a single one as itself."""
+    members = [load_model(model, device) for model in models]
+    return members[0] if len(members) == 1 else Ensemble(members)
+
+
 def vocabulary_of(model: Any) -> Vocabulary:
     if (vocabulary := getattr(model, "vocabulary", None)) is None:
         raise InputError("the model has no vocabulary; set model.vocabulary")
@@ -27,4 +35,6 @@ def vocabulary_of(model: Any) -> Vocabulary:
 
 
 def feature_dim_of(model: Any) -> int | None:
+    if isinstance(model, Ensemble):
+        return feature_dim_of(model.members[0])
     return model.config.get("feature_dim") if isinstance(model, CaptionModel) else None
