@@ -6,7 +6,8 @@ BIN := .venv/bin
 .PHONY: demo test lint docs benchmarks gpu
 
 demo: .venv/installed
-	$(BIN)/capblocks demo
+	rm -rf runs/demo
+	$(BIN)/capblocks demo --out runs/demo
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8

@@ -69,7 +69,7 @@ def test_unk_is_never_decoded_by_default(decode):
     "ids", [{}, {"bos": 0, "eos": 0, "pad": 0}, {"bos": 6, "eos": 5, "pad": 4}], ids=str
 )
 def test_a_caption_is_words_then_eos_then_padding(decode, ids):
-    tokens, log_probs, mask, scores = decode(Toy(), toy_images(16), max_length=8, **ids)
+    tokens, log_probs, mask, scores, _ = decode(Toy(), toy_images(16), max_length=8, **ids)
     eos, pad = ids.get("eos", EOS), ids.get("pad", PAD)
     assert tokens.shape[-1] == 8
     assert not mask.all()

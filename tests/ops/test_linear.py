@@ -1,6 +1,7 @@
 """The tuned product against ``F.linear``, at a size where it engages."""
 
 import platform
+import sys
 from contextlib import nullcontext
 
 import pytest
@@ -18,6 +19,11 @@ IN, OUT = 256, 192
 def _context(request):
     with request.param():
         yield
+
+
+@pytest.fixture(autouse=True, params=[False, True], ids=["avx2", "avx512"])
+def _either_library(request, monkeypatch):
+    monkeypatch.setattr(sys.modules[linear.__module__], "_HAS_AVX512", request.param)
 
 
 def operands(*rows, dtype=torch.float32):

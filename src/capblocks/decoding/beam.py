@@ -74,17 +74,21 @@ def _search(
     rules: Constraints,
 ) -> Decoded:
     memory = model.encode(inputs)
-    state, anchor = model.start(memory, beams), leading_tensor(memory)
+    # The first step takes one hypothesis an image, since all of them would be alike.
+    state, anchor = model.start(memory, 1), leading_tensor(memory)
     images = torch.arange(anchor.shape[0], device=anchor.device)[:, None]
     live = _Hypotheses.none(images, beams, rules, wide_dtype(model.head.weight))
     live.scores[:, 0] = 0  # the other beams would only repeat the first
     done = _Hypotheses.none(images, n_best, rules, live.scores.dtype)
     results, places = done.at(images[:, 0]), images[:, 0]  # for images that leave the search early
-    words = torch.full_like(live.tokens[..., 0], rules.bos)
+    words = torch.full_like(images, rules.bos)
     with recurrence():
         for t in range(rules.max_length):
             hidden, state = model.step(words, state, memory)
             logits = head_logits(model.head, hidden)
+            if t == 0:
+                first = images.new_zeros(len(images), beams)
+                logits, state = select((logits, state), images, first)
             normalizer = log_normalizer(logits)
             rules.apply_(logits, live.tokens[..., :t])
 

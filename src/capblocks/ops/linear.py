@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.backends.cpu import get_cpu_capability
 
 from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.recurrence import defer_gradient, in_recurrence, shared
@@ -15,14 +16,15 @@ from capblocks.ops.recurrence import defer_gradient, in_recurrence, shared
 _SMALLEST_TUNED = 2**15
 # Enough rows for a weight gradient to run at full speed; waiting for more only holds memory.
 _ROWS_A_GRADIENT = 800
+_HAS_AVX512 = get_cpu_capability() == "AVX512"
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ weight.T + bias``.
 
-    On x86 CPUs the product runs in oneDNN, which ships with PyTorch and, unlike its default for
-    float32, uses the whole vector unit on every make of processor. Inside a :func:`recurrence`
-    the weight is cast and packed once, and one product gives its gradient for many steps.
+    On x86 CPUs, inside a :func:`recurrence`, the weight is cast and packed once for oneDNN, which
+    ships with PyTorch, and one product gives its gradient for many steps. With AVX-512 the other
+    products run there too: PyTorch's default for float32 leaves it unused on some processors.
     """
     if not is_eager_cpu(x, weight) or weight.numel() < _SMALLEST_TUNED or x.numel() == 0:
         return F.linear(x, weight, bias)
@@ -56,7 +58,7 @@ def _onednn_handles(dtype: torch.dtype) -> bool:
 def _product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ matrix.T + bias``, for a dense or a packed matrix."""
     differentiated_again = torch.is_grad_enabled()
-    if matrix.is_mkldnn or (x.dtype == torch.float32 and not differentiated_again):
+    if matrix.is_mkldnn or (_HAS_AVX512 and x.dtype == torch.float32 and not differentiated_again):
         return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, "none", [], "")
     return F.linear(x, matrix, bias)
 

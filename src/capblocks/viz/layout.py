@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from capblocks.data.readers import open_photo
+from capblocks.data.readers.features.regions import grid_boxes
 from capblocks.inference import Explanation
 
 _MARKED, _FAINT = 3, 0.3  # how many stand out at most, and the least share of the strongest
@@ -20,17 +21,6 @@ class Layout(NamedTuple):
     photo: Image.Image
     boxes: np.ndarray | None  # [N, 4], as fractions of the photo
     grid: tuple[int, int] | None  # rows and columns, if the boxes tile the photo
-
-
-def grid_boxes(rows: int, columns: int) -> np.ndarray:
-    """The boxes of a grid's cells, row by row, for grid features that came without any.
-
-    Example:
-        >>> grid_boxes(1, 2).tolist()
-        [[0.0, 0.0, 0.5, 1.0], [0.5, 0.0, 1.0, 1.0]]
-    """
-    y, x = np.divmod(np.arange(rows * columns), columns)
-    return np.stack([x / columns, y / rows, (x + 1) / columns, (y + 1) / rows], 1)
 
 
 def lay_out(photo: Image.Image | str | Path | None, boxes: np.ndarray | None, side: int) -> Layout:

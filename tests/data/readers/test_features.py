@@ -186,3 +186,8 @@ def test_truncated_store(kind, length, tmp_path):
 def test_real_features(real_data):
     [(key, regions)] = read_features(real_data / "formats/573223.npz")
     assert (key, regions.features.shape, regions.boxes) == ("573223", (36, 2048), None)
+
+
+def test_a_grid_gets_its_cells_as_boxes(write):
+    ((_, boxes),) = read(write(saved(np.ones((2, 4, 3))), "1.npy").parent).values()
+    assert (len(boxes), boxes[1], boxes[4]) == (8, [0.25, 0, 0.5, 0.5], [0, 0.5, 0.25, 1])

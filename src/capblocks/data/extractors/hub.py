@@ -16,6 +16,7 @@ from torch import Tensor
 
 from capblocks.data.extractors.protocol import Extracted
 from capblocks.data.extractors.spatial import spatial_triplets
+from capblocks.data.readers.features.regions import grid_boxes
 from capblocks.errors import InputError, MissingExtraError, import_extra
 from capblocks.hardware import autocast
 
@@ -115,8 +116,7 @@ class GridBackbone(_HubExtractor):
             hidden = hidden[:, -side * side :].mT.unflatten(2, (side, side))
         side = min(self.settings["grid"], hidden.shape[-1])
         features = _stored(F.adaptive_avg_pool2d(hidden, side).flatten(2).mT)
-        corners = np.stack(np.divmod(np.arange(side * side), side)[::-1], -1)
-        boxes = (np.hstack([corners, corners + 1]) / side).astype(np.float32)
+        boxes = grid_boxes(side, side)
         return [Extracted(grid, boxes) for grid in features]
 
 

@@ -19,7 +19,8 @@ class Regions(NamedTuple):
 
     Attributes:
         features: [N, D], float16 if stored so and otherwise float32.
-        boxes: [N, 4] float32, as x1, y1, x2, y2 in the file's own units, if it has them.
+        boxes: [N, 4] float32, as x1, y1, x2, y2 in the file's own units, if it has them. A grid
+            without any gets its cells'.
     """
 
     features: np.ndarray
@@ -32,6 +33,17 @@ class Entry(NamedTuple):
     name: str
     where: str
     load: Callable[[], Regions]
+
+
+def grid_boxes(rows: int, columns: int) -> np.ndarray:
+    """The boxes of a grid's cells, row by row, as fractions of the photo.
+
+    Example:
+        >>> grid_boxes(1, 2).tolist()
+        [[0.0, 0.0, 0.5, 1.0], [0.5, 0.0, 1.0, 1.0]]
+    """
+    y, x = np.divmod(np.arange(rows * columns), columns)
+    return (np.stack([x, y, x + 1, y + 1], 1) / [columns, rows, columns, rows]).astype(np.float32)
 
 
 def named_regions(arrays: Mapping[str, Any], where: str) -> Regions:
@@ -47,11 +59,13 @@ def named_regions(arrays: Mapping[str, Any], where: str) -> Regions:
 
 def checked_regions(features: Any, boxes: Any, where: str) -> Regions:
     """Check and load arrays. Those that are still on disk are refused by shape, unread."""
-    count = _region_count(_shape(features, "features", where), where)
+    layout = _shape(features, "features", where)
+    count = _region_count(layout, where)
     dtype = np.float16 if features.dtype == np.float16 else np.float32
     features = _finite(features, dtype, "features", where).reshape(count, -1)
     if boxes is None:
-        return Regions(features, None)
+        is_grid = len(layout) > 2 and min(layout[-3:-1]) > 1
+        return Regions(features, grid_boxes(*layout[-3:-1]) if is_grid else None)
     shape = _shape(boxes, "boxes", where)
     if shape[-1:] != (4,) or math.prod(shape) != count * 4:
         raise InputError(f"{where}: {count} regions need boxes of shape ({count}, 4), not {shape}")
