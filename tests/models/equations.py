@@ -5,6 +5,12 @@ import torch
 from tests.blocks import equations as blocks
 
 
+def standardized(V):
+    roots = V / (V.abs() + 1e-4).sqrt()
+    centred = roots - roots.mean(-1, keepdim=True)
+    return centred / (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt()
+
+
 def _regions(encoder, V, layers, norm_first):
     A = blocks.affine(encoder.projection, V).relu()
     return blocks.refiner(encoder.refiner, A, layers=layers, norm_first=norm_first)

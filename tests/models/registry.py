@@ -11,9 +11,13 @@ from tests.models import equations
 
 
 def _teacher_forced(equation):
-    def literal(model, captions, features, mask, triplets=None, **options):
+    def literal(
+        model, captions, features, mask, triplets=None, standardize_features=False, **options
+    ):
         def one(b, g):
             image = [real(features[b], mask, b)]
+            if standardize_features:
+                image[0] = equations.standardized(image[0])
             if triplets is not None:
                 image.append(real(triplets[b], real_triplets(triplets), b))
             written = captions[b] != PAD
@@ -70,6 +74,7 @@ CONTEXT_AWARE = Case(
 
 MODELS = [AOANET, SCENE_GRAPH_AOA, CONTEXT_AWARE]
 MODEL_VARIANTS = [
+    *(model.having(standardize_features=True) for model in MODELS),
     AOANET.having(layers=0),
     AOANET.having(layers=2, norm_first=False),
     SCENE_GRAPH_AOA.having(aggregation="lstm"),

@@ -47,13 +47,13 @@ def build(name):
     return SelfCriticalObjective(model, CiderDReward(CORPUS.references, EOS)), model
 
 
-def sample_by_image(model, inputs, samples):
+def sample_by_image(model, inputs, samples, **options):
     """An image's samples depend on the image alone, not on which others are beside it."""
     drawn = []
     for row, features in enumerate(inputs.features):
         regions = features if inputs.mask is None else features[inputs.mask[row]]
         generator = torch.Generator(features.device).manual_seed(len(regions))
-        drawn.append(sample(model, regions[None], samples, generator=generator))
+        drawn.append(sample(model, regions[None], samples, generator=generator, **options))
     return map_tensors(lambda *parts: torch.cat(parts), *drawn)
 
 

@@ -24,3 +24,20 @@ def test_the_greedy_baseline_is_test_time_decoding():
     assert model.training
     assert logged["baseline"].item() == pytest.approx(expected.float().mean().item())
     assert logged["reward"].item() == pytest.approx(tokens[:, :2].float().mean().item())
+
+
+@pytest.mark.parametrize("dropout", [False, True])
+def test_cold_samples_are_greedy_captions_unless_dropout_is_on(dropout):
+    torch.manual_seed(0)
+    model, seen = AoANet.from_preset("tiny", 30, 6, dropout=0.5), []
+    features = torch.randn(4, 5, 6)
+    expected = greedy(model.eval(), features).tokens.expand(4, 5, -1)
+
+    def reward(tokens, image_index):
+        seen.append(tokens)
+        return tokens.float().mean(-1)
+
+    objective = SelfCriticalObjective(model, reward, temperature=1e-6, dropout=dropout).train()
+    objective(features, None, torch.arange(4))
+    assert torch.equal(seen[0], expected) != dropout
+    assert model.training

@@ -22,6 +22,7 @@ class AoANet(CaptionModel):
         heads: Of every attention.
         layers: The refiner's depth; 0 leaves it out.
         norm_first: The refiner's norm position.
+        standardize_features: Pass the features through :func:`~capblocks.ops.standardize` first.
         dropout: On the projected regions, the words, the fed-back context and the output.
         attention_dropout: On attention weights and the refiner's updates.
         aoa_dropout: On the inputs of the refiner's AoA blocks.
@@ -34,7 +35,13 @@ class AoANet(CaptionModel):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {},
-        "small": {"dim": 512, "layers": 1},
+        "small": {
+            "dim": 256,
+            "layers": 1,
+            "standardize_features": True,
+            "dropout": 0.25,
+            "aoa_dropout": 0.1,
+        },
         "tiny": {"dim": 64, "heads": 4, "layers": 1, "dropout": 0.1, "aoa_dropout": 0.0},
     }
 
@@ -47,6 +54,7 @@ class AoANet(CaptionModel):
         heads: int = 8,
         layers: int = 6,
         norm_first: bool = True,
+        standardize_features: bool = False,
         dropout: float = 0.5,
         attention_dropout: float = 0.1,
         aoa_dropout: float = 0.3,
@@ -59,6 +67,7 @@ class AoANet(CaptionModel):
             feature_dim,
             dim,
             heads,
+            standardize_features=standardize_features,
             layers=layers,
             norm_first=norm_first,
             dropout=dropout,

@@ -17,7 +17,8 @@ from capblocks.blocks.region_attention import BilinearRegionAttention, RegionMem
 from capblocks.blocks.relation_attention import BilinearRelationAttention, RelationMemory
 from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
-from capblocks.ops.masked import masked_mean
+from capblocks.ops.masked import checked_features, masked_mean
+from capblocks.ops.standardize import standardize
 
 
 class ContextMemory(NamedTuple):
@@ -53,6 +54,7 @@ class ContextAwareCaptioner(CaptionModel):
         hadamard: Its second half.
         adapter_tanh: False gives the adapter's equation as printed.
         normalizer: The adapter's: ``"sigsoftmax"`` or ``"softmax"``.
+        standardize_features: Pass the features through :func:`~capblocks.ops.standardize` first.
         dropout: In the decoder.
         relation_dropout: In the relation attention.
         recompute_above: When a step's largest activation has more elements than this, the region
@@ -67,7 +69,15 @@ class ContextAwareCaptioner(CaptionModel):
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {},
         "paper-table": {"dim": 2048, "region_rank": 1024, "relation_rank": 256},
-        "small": {"dim": 512, "region_rank": 128, "relation_rank": 128, "adapter_dim": 128},
+        "small": {
+            "dim": 256,
+            "region_rank": 128,
+            "relation_rank": 128,
+            "adapter_dim": 128,
+            "standardize_features": True,
+            "dropout": 0.25,
+            "relation_dropout": 0.25,
+        },
         "tiny": {
             "dim": 64,
             "region_rank": 32,
@@ -95,6 +105,7 @@ class ContextAwareCaptioner(CaptionModel):
         hadamard: bool = True,
         adapter_tanh: bool = True,
         normalizer: Literal["sigsoftmax", "softmax"] = "sigsoftmax",
+        standardize_features: bool = False,
         dropout: float = 0.4,
         relation_dropout: float = 0.5,
         recompute_above: int = 2**24,
@@ -104,6 +115,7 @@ class ContextAwareCaptioner(CaptionModel):
         super().__init__()
         factory = Factory(device=device, dtype=dtype)
         self.has_relations, self.recompute_above = relations, recompute_above
+        self.standardize_features = standardize_features
         self.widest = max(region_rank, adapter_dim * relations)
         self.decoder = GRUGELUDecoder(
             vocab_size, feature_dim, relation_rank, dim, dropout=dropout, **factory
@@ -131,6 +143,8 @@ class ContextAwareCaptioner(CaptionModel):
 
     def encode(self, inputs: Inputs | Tensor) -> ContextMemory:
         features, mask, _ = Inputs.of(inputs)
+        if self.standardize_features:
+            features = standardize(checked_features(features, mask, self.config["feature_dim"]))
         return ContextMemory(
             regions=self.regions.prepare(features, mask),
             relations=self.relations.prepare(features, mask) if self.has_relations else None,

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from capblocks.blocks.layers import Device, Dropout, Factory, Linear
 from capblocks.blocks.refiner import MultiHeadRefiner
 from capblocks.ops.masked import checked_features
+from capblocks.ops.standardize import standardize
 
 
 class RegionEncoder(nn.Module):
@@ -17,6 +18,7 @@ class RegionEncoder(nn.Module):
         dim: int,
         heads: int,
         *,
+        standardize_features: bool,
         layers: int,
         norm_first: bool,
         dropout: float,
@@ -27,6 +29,7 @@ class RegionEncoder(nn.Module):
     ) -> None:
         super().__init__()
         factory = Factory(device=device, dtype=dtype)
+        self.standardize_features = standardize_features
         self.projection = Linear(feature_dim, dim, **factory)
         self.dropout = Dropout(dropout)
         self.refiner = MultiHeadRefiner(
@@ -41,4 +44,5 @@ class RegionEncoder(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
         features = checked_features(features, mask, self.projection.in_features)
+        features = standardize(features) if self.standardize_features else features
         return self.refiner(self.dropout(self.projection(features).relu()), mask)

@@ -28,6 +28,7 @@ class SceneGraphAoA(CaptionModel):
         word_dim: Width of the label words' vectors.
         ordered: Tell a triplet's subject from its object, which the paper's mean does not.
         aggregation: How the triplets are summed up: ``"mean"`` or ``"lstm"``.
+        standardize_features: Pass the features through :func:`~capblocks.ops.standardize` first.
         dropout: On the projected regions, the words, the fed-back context and the output.
         attention_dropout: On attention weights, the refiners' updates and the projected triplets.
         aoa_dropout: On the inputs of the region refiner's AoA blocks.
@@ -42,7 +43,13 @@ class SceneGraphAoA(CaptionModel):
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {},
         "paper-lstm": {"aggregation": "lstm"},
-        "small": {"dim": 384, "ordered": True},
+        "small": {
+            "dim": 256,
+            "ordered": True,
+            "standardize_features": True,
+            "dropout": 0.25,
+            "aoa_dropout": 0.1,
+        },
         "tiny": {
             "dim": 64,
             "heads": 4,
@@ -65,6 +72,7 @@ class SceneGraphAoA(CaptionModel):
         word_dim: int = 300,
         ordered: bool = False,
         aggregation: Literal["mean", "lstm"] = "mean",
+        standardize_features: bool = False,
         dropout: float = 0.5,
         attention_dropout: float = 0.1,
         aoa_dropout: float = 0.3,
@@ -77,6 +85,7 @@ class SceneGraphAoA(CaptionModel):
             feature_dim,
             dim,
             heads,
+            standardize_features=standardize_features,
             layers=layers,
             norm_first=False,
             dropout=dropout,

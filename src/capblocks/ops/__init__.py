@@ -6,6 +6,7 @@ from capblocks.ops.masked import masked_mean, masked_softmax, zero_padding
 from capblocks.ops.pair_scores import pair_scores
 from capblocks.ops.recurrence import recurrence
 from capblocks.ops.sigsoftmax import sigsoftmax
+from capblocks.ops.standardize import standardize
 from capblocks.ops.trees import per_caption
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "recurrence",
     "sigsoftmax",
     "split_heads",
+    "standardize",
     "target_log_probs",
     "zero_padding",
 ]

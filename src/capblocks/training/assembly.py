@@ -40,6 +40,8 @@ def build_model(
     except (ValueError, RuntimeError) as error:
         raise InputError(str(error)) from error
     model.triplet_vocabulary = labels
+    # A bias learns slowly, so without this the first steps would bend the weights to fit it.
+    model.head.bias.data.copy_(corpus.log_frequencies())
     if word_vectors is not None:
         if not isinstance(model, SceneGraphAoA) or labels is None:
             raise InputError(

@@ -20,6 +20,7 @@ from capblocks.errors import InputError
 from capblocks.files import digest
 from capblocks.models import Inputs
 from capblocks.text import Vocabulary, tokenize
+from capblocks.tokens import EOS
 
 
 class Batch(NamedTuple):
@@ -66,8 +67,10 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.references)
 
-    def batch(self, indices: Sequence[int]) -> Batch:
+    def batch(self, indices: Sequence[int], region_dropout: float = 0.0) -> Batch:
         examples = [example_at(self.examples, index) for index in indices]
+        if region_dropout:
+            examples = [_with_fewer_regions(example, region_dropout) for example in examples]
         captions = collate_captions([self.references[index] for index in indices])
         return Batch(
             collate_inputs(examples, self.feature_dim, self.triplet_vocabulary),
@@ -79,8 +82,25 @@ class Corpus:
         """One pass, in order."""
         return (self.batch(part.tolist()) for part in torch.arange(len(self)).split(size))
 
+    def log_frequencies(self) -> Tensor:
+        """Of each id among the captions' tokens, counting one more of each."""
+        ids = [token for image in self.references for words in image for token in (*words, EOS)]
+        tokens, size = torch.tensor(ids), len(self.vocabulary)
+        counts = tokens.where(tokens < size, self.vocabulary.unk).bincount(minlength=size) + 1
+        return (counts / counts.sum()).log()
+
     def steps(self, batch_size: int) -> int:
         return -(-len(self) // batch_size)
+
+
+def _with_fewer_regions(example: Example, dropout: float) -> Example:
+    """Left out rather than masked, so that they cost no time."""
+    features = example.features
+    if np.ndim(features) != 2:  # collating will name the image
+        return example
+    features = features if isinstance(features, Tensor) else np.asarray(features)
+    kept = torch.randperm(len(features))[: max(1, round(len(features) * (1 - dropout)))]
+    return example._replace(features=features[kept.tolist()])
 
 
 def _caption_words(example: Example, vocabulary: Vocabulary | None) -> list[list[str]]:

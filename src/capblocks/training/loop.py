@@ -136,20 +136,21 @@ class Loop:
             share = batch.tensor_split(self.team.size)[self.team.rank]
             parts = [part.tolist() for part in share.tensor_split(min(phase.passes, len(share)))]
             plans.append((self._seed("load", phase.name, epoch, parts), parts))
+        dropout = self.recipe.region_dropout if phase.name == "xe" else 0.0
         workers = _LOADER_WORKERS if self.team.device.type == "cuda" else 0
         return torch.utils.data.DataLoader(
             plans,  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=partial(_load, self.corpus),  # type: ignore[arg-type]
+            collate_fn=partial(_load, self.corpus, dropout),  # type: ignore[arg-type]
             num_workers=workers,
             pin_memory=workers > 0,
         )
 
 
-def _load(corpus: Corpus, plan: tuple[int, list[list[int]]]) -> list[Batch]:
+def _load(corpus: Corpus, dropout: float, plan: tuple[int, list[list[int]]]) -> list[Batch]:
     seed, parts = plan
     set_seed(seed)  # a user's dataset may augment its images at random
-    return [corpus.batch(part) for part in parts]
+    return [corpus.batch(part, dropout) for part in parts]
 
 
 def _means(sums: dict[str, float]) -> dict[str, float]:

@@ -6,6 +6,7 @@ therefore averages every gradient.
 """
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -99,7 +100,14 @@ def _from_all_processes(rows: Tensor) -> Tensor:
 
 
 class SelfCriticalObjective(nn.Module):
-    """SCST with any reward. Further options are :class:`~capblocks.Constraints`."""
+    """SCST with any reward.
+
+    Args:
+        samples: For each image.
+        temperature: Of the samples. Below 1 they stay near the captions that decoding will give.
+        dropout: False draws the samples in eval mode.
+        constraints: As in :class:`~capblocks.Constraints`.
+    """
 
     def __init__(
         self,
@@ -108,14 +116,20 @@ class SelfCriticalObjective(nn.Module):
         *,
         samples: int = 5,
         baseline: Baseline = "leave-one-out",
+        temperature: float = 1.0,
+        dropout: bool = True,
         **constraints: Any,
     ) -> None:
         super().__init__()
         self.model, self.reward, self.samples = model, reward, samples
         self.loss, self.constraints = SCSTLoss(baseline), constraints
+        self.temperature, self.dropout = temperature, dropout
 
     def forward(self, inputs: Any, captions: Any, image_index: Tensor) -> dict[str, Tensor]:
-        drawn = sample(self.model, inputs, self.samples, **self.constraints)
+        with nullcontext() if self.dropout else evaluating(self.model):
+            drawn = sample(
+                self.model, inputs, self.samples, temperature=self.temperature, **self.constraints
+            )
         tokens = drawn.tokens
         if self.loss.baseline == "greedy":
             with evaluating(self.model):

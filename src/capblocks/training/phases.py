@@ -38,6 +38,8 @@ def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | N
         reward,
         samples=recipe.samples,
         baseline=recipe.baseline,
+        temperature=recipe.temperature,
+        dropout=recipe.scst_dropout,
         **decoding.constraints(corpus.vocabulary),
     )
     loop.fit(recipe.phase("scst"), self_critical, model, "model", validate)

@@ -33,6 +33,8 @@ class Recipe:
     label_smoothing: float = 0.1
     scheduled_sampling: float = 0.0
     """The chance that it reaches in the last epoch, rising evenly from zero."""
+    region_dropout: float = 0.0
+    """The share of each image's regions that a step leaves out. The rest come in random order."""
     attention_loss: float = 0.0
     """The weight of the entity and interaction losses, per token; needs ``word_classes``."""
 
@@ -49,6 +51,10 @@ class Recipe:
     alpha: float = 0.7
     samples: int = 5
     baseline: Baseline = "leave-one-out"
+    temperature: float = 0.5
+    """Of SCST's samples. Below 1 they stay near the captions that decoding will give."""
+    scst_dropout: bool = True
+    """False draws the samples in eval mode."""
 
     schedule: Literal["cosine", "step"] = "cosine"
     """``step`` multiplies the rate by ``decay`` every ``decay_every`` epochs."""
@@ -98,6 +104,8 @@ class Recipe:
                 raise InputError(f"{name} must be {wanted}, got {value!r}")
         if not self.xe_epochs + self.scst_epochs:
             raise InputError("xe_epochs and scst_epochs are both 0, which leaves nothing to train")
+        if not self.temperature:
+            raise InputError("temperature must be above 0")
         if self.baseline == "leave-one-out" and self.samples < 2:
             raise InputError("the leave-one-out baseline needs samples of at least 2")
 
@@ -109,8 +117,10 @@ class Recipe:
             check_names({preset: None}, ["tiny", "small", "paper"], "preset")
         if preset.startswith("paper"):
             base = _CONTEXT_AWARE_PAPER if model == "context-aware" else _MULTI_MODAL_PAPER
+        elif preset == "tiny":
+            base = _TINY
         else:
-            base = _TINY if preset == "tiny" else {}
+            base = {} if model is None else _SMALL
         return cls(**{**base, **settings})
 
     def phase(self, name: str) -> Phase:
@@ -152,8 +162,19 @@ def check_names(given: Mapping[str, Any], known: list[str], what: str) -> None:
 
 _MAY_BE_ZERO = {"xe_epochs", "scst_epochs", "average_over", "seed"}
 _MAY_CHANGE = {"accumulate", "checkpoint_seconds", "tensorboard"}
-_SHARES = {"label_smoothing", "scheduled_sampling", "alpha", "decay", "warm_up"}
+_SHARES = {"label_smoothing", "scheduled_sampling", "region_dropout", "alpha", "decay", "warm_up"}
 
+# Tuned on Flickr8k. A model of the user's own keeps the defaults, which assume less about it.
+_SMALL: dict[str, Any] = {
+    "xe_epochs": 8,
+    "xe_rate": 4e-3,
+    "region_dropout": 0.5,
+    "scst_epochs": 6,
+    "scst_rate": 3e-4,
+    "scst_dropout": False,
+    "weight_decay": 0.15,
+    "average_over": 100,
+}
 _TINY: dict[str, Any] = {
     "xe_epochs": 4,
     "xe_rate": 1e-2,
@@ -174,6 +195,7 @@ _MULTI_MODAL_PAPER: dict[str, Any] = {
     "scst_rate": 2e-5,
     "reward": "multi-modal",
     "baseline": "greedy",
+    "temperature": 1.0,
     "schedule": "step",
     "warm_up": 0.0,
 }
