@@ -1,0 +1,55 @@
+"""Files saved in each released format still open, whole. Never regenerate them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from capblocks.data import PreparedDataset
+from capblocks.data.examples import collate_inputs
+from capblocks.files import read_json
+from capblocks.models import CaptionModel
+from capblocks.training import Recipe, train
+
+SAVED = Path(__file__).parent / "formats" / "1"
+# What each model gave when it was saved.
+LOGITS = {
+    "aoanet": [-5.40603, -5.459594, -2.461761, -5.539783, -1.787076],
+    "scene-graph-aoa": [-5.272213, -5.453172, -2.471744, -5.504621, -1.748175],
+    "context-aware": [-5.592545, -5.457887, -2.353856, -5.612792, -1.856187],
+}
+
+
+def test_a_dataset_opens():
+    data = PreparedDataset(SAVED / "data")
+    example = data["val"][0]
+    assert data.splits == {"train": 4, "val": 2}
+    assert example.id == "val-0000.png"
+    assert example.captions[2] == "There is a purple square left of a blue triangle."
+    assert example.labels == ["photo", "blue triangle", "purple square"]
+    assert example.triplets[1][:3] == ("purple square", "left of", "blue triangle")
+    assert example.boxes[2].tolist() == [0.15625, 0.34375, 0.375, 0.5625]
+    assert example.features[1, -4:-2].tolist() == [0.75, -1.75]
+
+
+@pytest.mark.parametrize("name", LOGITS)
+def test_a_model_gives_the_same_logits(name):
+    model = CaptionModel.from_pretrained(SAVED / name / "model")
+    inputs = collate_inputs(
+        [PreparedDataset(SAVED / "data")["val"][0]], None, model.triplet_vocabulary
+    )
+    logits = model(inputs, torch.tensor([[[4, 5, 2]]]))[0, 0, -1, :5]
+    assert logits.tolist() == pytest.approx(LOGITS[name], abs=1e-5)
+    assert model.preprocessing["features"] == {"kind": "shapes"}
+
+
+def test_a_run_that_stopped_within_an_epoch_goes_on(tmp_path):
+    run = shutil.copytree(SAVED / "aoanet", tmp_path / "run")
+    was, (first,) = read_json(run / "run.json")["identity"], read_json(run / "history.json")
+    settings = {name: value for name, value in was.items() if name in vars(Recipe())}
+    options = {"dim": was["model.dim"], "heads": was["model.heads"]}
+    train(SAVED / "data", run, preset="tiny", model_options=options, progress=False, **settings)
+    kept, second = read_json(run / "history.json")
+    assert kept == first
+    assert second["epoch"] == 2
