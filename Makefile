@@ -27,7 +27,7 @@ benchmarks: .venv/installed-dev
 	$(BIN)/python -m benchmarks.report
 
 # Installs nothing, so it works offline with the torch that a GPU machine already has.
-gpu: export PYTHONPATH := src
+gpu: export PYTHONPATH := $(CURDIR)/src
 gpu:
 	$(PYTHON) -m pytest -q -m cuda tests
 	$(PYTHON) -m benchmarks --device cuda --seconds 0.5 --json benchmarks/results/cuda.json

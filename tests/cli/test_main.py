@@ -170,7 +170,7 @@ def nothing():
         (nothing, "demo --out earlier", "already holds other files"),
         (nothing, "train scenes --out new", "scenes is not a capblocks dataset"),
         (nothing, "train earlier/data --out earlier/run", "choose a new folder"),
-        (nothing, "train earlier/data --out new --set preset=tiny", "no setting 'preset'"),
+        (nothing, "train earlier/data --out new --set out=other", "no setting 'out'"),
         (nothing, "caption earlier/run absent.jpg", "absent.jpg"),
         (nothing, "caption earlier/run features", "holds no photos"),
         (nothing, "caption earlier/run scenes --beams 0", "at least 1"),

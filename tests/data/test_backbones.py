@@ -41,6 +41,9 @@ def detr():
         backbone_config=transformers.ResNetConfig(
             **RESNET | {"hidden_sizes": [8] * 4, "depths": [1] * 4}
         ),
+        backbone=None,
+        use_timm_backbone=False,
+        use_pretrained_backbone=False,
         d_model=WIDTH,
         num_queries=5,
         id2label={0: "Cat", 1: "Dog"},

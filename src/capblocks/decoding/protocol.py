@@ -1,6 +1,6 @@
 """What the library needs from a model."""
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -11,6 +11,8 @@ from capblocks.ops.trees import tensors_of
 class Captioner(Protocol):
     """Three methods and a head. Teacher forcing, decoding and training work on any such object.
 
+    ``head`` is an ``nn.Linear`` from a hidden vector to the vocabulary's logits.
+
     Memory and state are tensors, or tuples, lists and dictionaries of them. G counts an image's
     captions, samples or beams. The library reorders and drops rows of both, so keep nothing on
     the module between calls and take B and G from the arguments.
@@ -20,8 +22,9 @@ class Captioner(Protocol):
     where it looks, it may add the method of :class:`AttentiveCaptioner`.
     """
 
-    head: nn.Linear
-    """From a hidden vector to the vocabulary's logits."""
+    # From Python 3.12, isinstance doesn't see a submodule, so it is asked only about the methods.
+    if TYPE_CHECKING:
+        head: nn.Linear
 
     def encode(self, inputs: Any) -> Any:
         """The memory: all that depends on the images alone, each tensor ``[B, ...]``."""

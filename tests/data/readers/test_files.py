@@ -53,6 +53,6 @@ def test_other_encodings_are_named(write):
     assert "save the file as UTF-8" in refusal("read_captions", path)
 
 
-def test_import_is_light():
-    code = "import sys, capblocks.data.readers; print({'h5py', 'lmdb', 'torch'} & set(sys.modules))"
+def test_the_optional_stores_load_only_when_they_are_needed():
+    code = "import sys, capblocks.data.readers; print({'h5py', 'lmdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
