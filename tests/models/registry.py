@@ -17,7 +17,8 @@ def _teacher_forced(equation):
         def one(b, g):
             image = [real(features[b], mask, b)]
             if standardize_features:
-                image[0] = equations.standardized(image[0])
+                scale = 8 * features.shape[-1] ** -0.5 if equation is equations.context_aware else 1
+                image[0] = scale * equations.standardized(image[0])
             if triplets is not None:
                 image.append(real(triplets[b], real_triplets(triplets), b))
             written = captions[b] != PAD

@@ -79,6 +79,13 @@ def test_large_terms_that_add_up_saturate(backend, size):
     assert_near(*both_outcomes(backend, pairs, [queries], weight))
 
 
+@pytest.mark.parametrize(("p", "q"), [(500, -20), (19, -500), (-41, 20), (45, -38), (38, -45)])
+def test_one_large_term_is_right_whether_or_not_it_may_be_clamped(p, q):
+    pairs, queries, weight = operands()
+    pairs.detach()[..., ::2], queries.detach()[..., ::2] = p, q
+    assert_near(*both_outcomes("compiled", pairs, [queries], weight))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_half_precision_is_summed_in_float32(dtype):
     pairs, queries, weight = operands(dtype=dtype)

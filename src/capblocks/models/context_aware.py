@@ -20,6 +20,9 @@ from capblocks.models.base import CaptionModel, Inputs
 from capblocks.ops.masked import checked_features, masked_mean
 from capblocks.ops.standardize import standardize
 
+# Of standardized features. Pairs grow with its square: far more saturates their tanh in training.
+_LENGTH = 8
+
 
 class ContextMemory(NamedTuple):
     decoder: Tensor
@@ -54,7 +57,8 @@ class ContextAwareCaptioner(CaptionModel):
         hadamard: Its second half.
         adapter_tanh: False gives the adapter's equation as printed.
         normalizer: The adapter's: ``"sigsoftmax"`` or ``"softmax"``.
-        standardize_features: Pass the features through :func:`~capblocks.ops.standardize` first.
+        standardize_features: Pass the features through :func:`~capblocks.ops.standardize` first,
+            and scale them to length 8.
         dropout: In the decoder.
         relation_dropout: In the relation attention.
         recompute_above: When a step's largest activation has more elements than this, the region
@@ -144,7 +148,8 @@ class ContextAwareCaptioner(CaptionModel):
     def encode(self, inputs: Inputs | Tensor) -> ContextMemory:
         features, mask, _ = Inputs.of(inputs)
         if self.standardize_features:
-            features = standardize(checked_features(features, mask, self.config["feature_dim"]))
+            dim = self.config["feature_dim"]
+            features = standardize(checked_features(features, mask, dim)) * (_LENGTH / dim**0.5)
         return ContextMemory(
             regions=self.regions.prepare(features, mask),
             relations=self.relations.prepare(features, mask) if self.has_relations else None,

@@ -31,7 +31,7 @@ def _tanh(pairs: Tensor, queries: Tensor, exponential: bool) -> Tensor:
     p, q = pairs[:, :, :, None].to(queries.dtype), queries[:, None, None]
     if exponential:  # given e^2p and e^2q, tanh(p + q) is one multiply-add and one division
         return 1 - 2 / (1 + p * q)
-    if torch.compiler.is_compiling() or not p.is_cpu:
+    if not p.is_cpu:
         return torch.tanh(p + q)
     return (p + q).mul_(2).sigmoid_().mul(2).sub_(1)  # the CPU's tanh is far slower
 

@@ -20,6 +20,7 @@ Backend = Literal["auto", "plain", "compiled", "triton"]
 _FUSED_TRAINING, _FUSED_INFERENCE = 2**21, 2**25
 # Within ±40, e^2x is a normal float32. A product of two may still overflow, which gives tanh = 1.
 _EXPONENTIAL_RANGE = 40.0
+_SATURATED = 20.0  # from here on, tanh is 1 even in float64
 
 
 def pair_scores(
@@ -60,9 +61,19 @@ def pair_scores(
     return scores.permute(0, 4, 3, 1, 2)
 
 
-def _in_exponential_range(x: Tensor) -> bool:
+def _magnitude(x: Tensor) -> float:
     low, high = torch.aminmax(x)
-    return bool(low >= -_EXPONENTIAL_RANGE and high <= _EXPONENTIAL_RANGE)
+    return float(torch.maximum(-low, high))
+
+
+def _clamping_is_exact(*magnitudes: float) -> bool:
+    """Whether nothing is out of range, or one side is too small to bring the other back from it."""
+    small = _EXPONENTIAL_RANGE - _SATURATED
+    return all(m <= _EXPONENTIAL_RANGE for m in magnitudes) or any(m <= small for m in magnitudes)
+
+
+def _exponentials(x: Tensor) -> Tensor:
+    return x.to(wide_dtype(x)).clamp(-_EXPONENTIAL_RANGE, _EXPONENTIAL_RANGE).mul_(2).exp_()
 
 
 class _Table:
@@ -81,10 +92,12 @@ class _Table:
         self.alias, self.records = defer_gradient(pairs, _pair_gradient)
 
     @cached_property
-    def exponentials(self) -> Tensor | None:
-        if not _in_exponential_range(self.pairs):
-            return None
-        return self.pairs.to(wide_dtype(self.pairs), copy=True).mul_(2).exp_()
+    def magnitude(self) -> float:
+        return _magnitude(self.pairs)
+
+    @cached_property
+    def exponentials(self) -> Tensor:
+        return _exponentials(self.pairs)
 
     def operands(self, queries: Tensor) -> tuple[Kernels, Tensor, Tensor]:
         """The kernels to use for these queries, and the pairs and queries in the form they take."""
@@ -94,9 +107,8 @@ class _Table:
             return TRITON_KERNELS, self.pairs, queries
         fused = self.backend == "compiled"
         # A GPU has a fast tanh, and checking the range there would stall the host.
-        worthwhile = fused and queries.is_cpu and _in_exponential_range(queries)
-        if worthwhile and self.exponentials is not None:
-            return kernels(fused=True, exponential=True), self.exponentials, (2 * queries).exp()
+        if fused and queries.is_cpu and _clamping_is_exact(self.magnitude, _magnitude(queries)):
+            return kernels(fused=True, exponential=True), self.exponentials, _exponentials(queries)
         return kernels(fused=fused), self.pairs, queries
 
 

@@ -120,7 +120,7 @@ class Recipe:
         elif preset == "tiny":
             base = _TINY
         else:
-            base = {} if model is None else _SMALL
+            base = {None: {}, "context-aware": _CONTEXT_AWARE_SMALL}.get(model, _SMALL)
         return cls(**{**base, **settings})
 
     def phase(self, name: str) -> Phase:
@@ -169,12 +169,13 @@ _SMALL: dict[str, Any] = {
     "xe_epochs": 8,
     "xe_rate": 4e-3,
     "region_dropout": 0.5,
-    "scst_epochs": 6,
+    "scst_epochs": 4,
     "scst_rate": 3e-4,
     "scst_dropout": False,
     "weight_decay": 0.15,
     "average_over": 100,
 }
+_CONTEXT_AWARE_SMALL = _SMALL | {"xe_rate": 2e-3}
 _TINY: dict[str, Any] = {
     "xe_epochs": 4,
     "xe_rate": 1e-2,
