@@ -1,5 +1,6 @@
 """The manual covers the code. `make docs` runs its examples, by a means that is tested here."""
 
+import doctest
 import io
 import re
 from pathlib import Path
@@ -49,7 +50,9 @@ def test_every_public_name_is_described(tmp_path):
     assert not missing
 
 
-def test_the_python_blocks_of_any_page_are_run(tmp_path):
+def test_the_python_blocks_of_any_page_are_run(tmp_path, monkeypatch):
+    # Sphinx replaces this for good, which would break the doctests that pytest runs later.
+    monkeypatch.setattr(doctest, "compile", compile, raising=False)
     (source := tmp_path / "source").mkdir()
     blocks = ["x = 1\nprint(x)", "assert x == 1", "assert x == 2"]
     (source / "index.md").write_text("".join(f"```python\n{code}\n```\n" for code in blocks))

@@ -82,6 +82,16 @@ def test_a_model_with_itself_is_an_ensemble_that_captions_alike(capblocks):
         assert capblocks(f"{command} --quiet --with earlier/run/model") == alone
 
 
+@pytest.mark.parametrize("out", ["", "--out kept"])
+def test_the_demo_prints_captions_and_keeps_its_work_only_if_asked(capblocks, monkeypatch, out):
+    monkeypatch.setattr("capblocks.demo._SCENES", {"train": 8, "val": 2, "test": 3})
+    before = set(Path().iterdir())
+    status, printed, _ = capblocks(f"demo --quiet {out}")
+    assert status == 0
+    assert re.search(r"CIDEr-D.*% of 3 held-out captions", printed, re.DOTALL)
+    assert set(Path().iterdir()) - before == ({Path("kept")} if out else set())
+
+
 def test_photos_that_share_a_name_keep_their_paths(capblocks):
     Path("more").mkdir()
     copy, photo = Path("more/val-0000.png"), Path("scenes/val-0000.png")

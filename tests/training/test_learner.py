@@ -15,13 +15,16 @@ def test_accumulating_gives_the_whole_batch_s_gradient(name):
 
 def test_the_average_follows_the_weights_with_a_growing_window():
     objective, model = build("xe")
+    model.register_buffer("statistic", torch.zeros(()))
     learner, expected = Learner(objective, model, Recipe(average_over=2), Team()), 0
     for step in range(1, 15):
+        model.statistic += 1
         learner.step([CORPUS.batch([0, 1])], 1e-2)
         share = 10 / (9 + step) if step < 11 else 1 / 2
         expected = (1 - share) * expected + share * model.head.weight.detach()
     torch.testing.assert_close(learner.averaged.head.weight, expected)
     assert not torch.allclose(model.head.weight, expected)
+    assert learner.averaged.statistic == 14
 
 
 def test_gradients_are_clipped_after_they_are_accumulated():

@@ -60,6 +60,31 @@ def test_a_bad_item_is_named(tmp_path, item, message):
         train_quickly({"train": [*TUPLES, item]}, tmp_path, vocabulary=VOCABULARY)
 
 
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ({"test": TUPLES}, {}, 'no "train" split'),
+        ({"train": []}, {}, "no training images"),
+        ({"train": TUPLES, "val": TUPLES[:1]}, {}, "at least two validation images"),
+        ({"train": TUPLES[:1]}, {"scst_epochs": 1}, "at least two training images"),
+        ({"train": TUPLES}, {"model": "scene-graph-aoa"}, "needs triplets and the data has none"),
+        (
+            {"train": [*TUPLES, (torch.ones(6), ["a dog"])]},
+            {"region_dropout": 0.5},
+            r"image 4 has features of shape \[6\]",
+        ),
+    ],
+)
+def test_data_that_cannot_serve_is_refused(tmp_path, data, options, message):
+    with pytest.raises(InputError, match=message):
+        train_quickly(data, tmp_path, **options)
+
+
+def test_two_images_with_one_id_cannot_be_evaluated(expected):
+    with pytest.raises(InputError, match="two images have the id 7"):
+        evaluate(expected, [(*item, None, 7) for item in TUPLES], progress=False)
+
+
 def test_ids_need_their_vocabulary(tmp_path):
     with pytest.raises(InputError, match="pass the vocabulary"):
         train_quickly({"train": SAME_DATA["tables of ids"]}, tmp_path)

@@ -10,6 +10,8 @@ from tests.data.samples import assert_same_weights, train_quickly
 
 CLASSES = {"entities": ["Circle", "square"], "interactions": ["above", "left"]}
 
+UNKNOWN_CLASSES = {"entities": ["zebra"], "interactions": []}
+
 
 def history(run):
     return json.loads((run / "history.json").read_text())
@@ -61,7 +63,7 @@ def test_the_best_epoch_is_returned_and_saved_and_patience_ends_a_phase(
 
 
 def test_the_attention_losses_are_weighted_into_the_loss(data, tmp_path):
-    train_quickly(data, tmp_path, model="context-aware", attention_loss=0.5, word_classes=CLASSES)
+    train_quickly(data, tmp_path, model="context-aware", attention_weight=0.5, word_classes=CLASSES)
     logged = history(tmp_path)[0]["train"]
     assert min(logged.values()) > 0
     attention = logged["entity"] + logged["interaction"]
@@ -87,6 +89,9 @@ def test_word_vectors_start_the_triplet_encoder(data, tmp_path):
     options = {"model": "scene-graph-aoa", "word_vectors": glove, "xe_rate": 0}
     with pytest.raises(InputError, match=r"glove\.txt.*word_dim"):
         train_quickly(data, tmp_path / "run", **options)
+    (strangers := tmp_path / "strangers.txt").write_text("zebra 4 5 6\n")
+    with pytest.raises(InputError, match=r"strangers\.txt.* none of"):
+        train_quickly(data, tmp_path / "run", **options | {"word_vectors": strangers})
     model = train_quickly(data, tmp_path / "run", model_options={"word_dim": 3}, **options)
     (circle,) = model.triplet_vocabulary.ids(["circle"])
     assert model.triplets.embedding.weight[circle].tolist() == [1, 2, 3]
@@ -111,6 +116,8 @@ def test_divergence_stops_the_run_and_names_the_rate(data, tmp_path, phase):
         ({"alpha": float("nan")}, "alpha must be a number from 0 to 1"),
         ({"reward": "bleu"}, "one of cider, multi-modal"),
         ({"samples": 1}, "at least 2"),
+        ({"temperature": 0}, "temperature must be above 0"),
+        ({"tensorboard": "yes"}, "tensorboard must be true or false"),
         ({"min_count": 999}, "lower min_count"),
         ({"model": "aoa-net"}, "did you mean aoanet"),
         ({"preset": "huge"}, "no preset 'huge'"),
@@ -119,10 +126,18 @@ def test_divergence_stops_the_run_and_names_the_rate(data, tmp_path, phase):
         ({"model_options": {"dim": "wide"}}, "dim must be like"),
         ({"model_options": {"heads": 5}}, "heads"),
         ({"word_vectors": "glove.txt"}, "only scene-graph-aoa"),
-        ({"attention_loss": 1}, "--word-classes"),
-        ({"word_classes": CLASSES}, "set attention_loss"),
-        ({"attention_loss": 1, "word_classes": CLASSES}, "needs the context-aware model"),
-        ({"attention_loss": 1, "word_classes": {"entities": []}}, "under 'interactions'"),
+        ({"attention_weight": 1}, "--word-classes"),
+        ({"word_classes": CLASSES}, "set attention_weight"),
+        ({"attention_weight": 1, "word_classes": CLASSES}, "needs the context-aware model"),
+        ({"attention_weight": 1, "word_classes": {"entities": []}}, "under 'interactions'"),
+        (
+            {"attention_weight": 1, "word_classes": CLASSES | {"entities": ["Left"]}},
+            "'left' as an entity and as an interaction",
+        ),
+        (
+            {"model": "context-aware", "attention_weight": 1, "word_classes": UNKNOWN_CLASSES},
+            "none of the word classes' words",
+        ),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_written(data, tmp_path, options, message):

@@ -47,21 +47,21 @@ def log_normalizer(logits: Tensor) -> Tensor:
     return by_rows(lambda x: x.amax(-1, True) - x.log_softmax(-1).amax(-1, True), logits)
 
 
-def target_log_probs(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+def target_log_probs(logits: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
     """Each target's log-probability, in float32 at least: ``[..., V]``, ``[...]`` -> ``[...]``.
 
-    With ``smoothing`` ε it is (1 − ε) log p(target) + ε mean(log p).
+    With ``label_smoothing`` ε it is (1 − ε) log p(target) + ε mean(log p).
     """
     check_shape("logits", logits, *targets.shape, "V")
     compute = _TargetLogProbs.apply if is_eager_cpu(logits) else _target_log_probs
-    return compute(logits, targets, smoothing)
+    return compute(logits, targets, label_smoothing)
 
 
-def _target_log_probs(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+def _target_log_probs(logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
     def smoothed(logits: Tensor, targets: Tensor) -> Tensor:
         log_probs = logits.log_softmax(-1)
         chosen = log_probs.gather(-1, targets[..., None]).squeeze(-1)
-        return chosen.lerp(log_probs.mean(-1), smoothing) if smoothing else chosen
+        return chosen.lerp(log_probs.mean(-1), label_smoothing) if label_smoothing else chosen
 
     return by_rows(smoothed, logits, targets)
 
@@ -70,10 +70,10 @@ class _TargetLogProbs(torch.autograd.Function):
     """Writes the gradient, target − softmax, directly; autograd gets there in twice the passes."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, label_smoothing: float) -> Tensor:
         ctx.save_for_backward(logits, targets)
-        ctx.smoothing = smoothing
-        return _target_log_probs(logits, targets, smoothing).detach()
+        ctx.label_smoothing = label_smoothing
+        return _target_log_probs(logits, targets, label_smoothing).detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
@@ -82,8 +82,10 @@ class _TargetLogProbs(torch.autograd.Function):
         def gradient(block: Tensor, targets: Tensor, grad: Tensor) -> Tensor:
             probs = block.softmax(-1)
             result = probs * -grad if torch.is_grad_enabled() else probs.mul_(-grad)
-            if ctx.smoothing:
-                result += grad * (ctx.smoothing / block.shape[-1])
-            return result.scatter_add_(-1, targets, grad * (1 - ctx.smoothing)).to(logits.dtype)
+            if ctx.label_smoothing:
+                result += grad * (ctx.label_smoothing / block.shape[-1])
+            return result.scatter_add_(-1, targets, grad * (1 - ctx.label_smoothing)).to(
+                logits.dtype
+            )
 
         return by_rows(gradient, logits, targets[..., None], grad[..., None]), None, None

@@ -115,9 +115,9 @@ def word_class_ids(
 ) -> dict[str, Any]:
     """The attention losses' arguments to the cross-entropy objective."""
     if classes is None:
-        raise InputError("attention_loss needs a table of word classes (--word-classes)")
+        raise InputError("attention_weight needs a table of word classes (--word-classes)")
     if not getattr(model, "has_relations", False):
-        raise InputError("attention_loss needs the context-aware model with its relation branch")
+        raise InputError("attention_weight needs the context-aware model with its relation branch")
     ids = {name: vocabulary.ids(words) for name, words in classes.items()}
     if not any(ids.values()):
         raise InputError("none of the word classes' words is in the vocabulary")

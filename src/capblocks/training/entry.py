@@ -70,8 +70,10 @@ def train(
         name, model = load_start(start_from, model, vocabulary)
         settings = {"xe_epochs": 0} | settings
     recipe = Recipe.of(name, preset, settings)
-    if word_classes is not None and not recipe.attention_loss:
-        raise InputError("word classes serve only the attention losses; set attention_loss above 0")
+    if word_classes is not None and not recipe.attention_weight:
+        raise InputError(
+            "word classes serve only the attention losses; set attention_weight above 0"
+        )
     classes = None if word_classes is None else read_word_classes(word_classes)
     train_split, val_split = _splits(data)
     prepared = train_split.dataset if isinstance(train_split, Split) else None
@@ -88,8 +90,8 @@ def train(
     cross_entropy = CrossEntropyObjective(
         model,
         label_smoothing=recipe.label_smoothing,
-        attention_weight=recipe.attention_loss,
-        **word_class_ids(model, corpus.vocabulary, classes) if recipe.attention_loss else {},
+        attention_weight=recipe.attention_weight,
+        **word_class_ids(model, corpus.vocabulary, classes) if recipe.attention_weight else {},
     )
     identity = {
         "data": digest([prepared and prepared.fingerprint, corpus.fingerprint]),

@@ -141,7 +141,7 @@ class Loop:
         return torch.utils.data.DataLoader(
             plans,  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=partial(_load, self.corpus, dropout),  # type: ignore[arg-type]
+            collate_fn=partial(_load, self.corpus, dropout),
             num_workers=workers,
             pin_memory=workers > 0,
         )

@@ -35,7 +35,7 @@ class Recipe:
     """The chance that it reaches in the last epoch, rising evenly from zero."""
     region_dropout: float = 0.0
     """The share of each image's regions that a step leaves out. The rest come in random order."""
-    attention_loss: float = 0.0
+    attention_weight: float = 0.0
     """The weight of the entity and interaction losses, per token; needs ``word_classes``."""
 
     embedding_epochs: int = 5
