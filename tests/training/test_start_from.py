@@ -20,6 +20,7 @@ def test_it_equals_the_scst_phase_of_one_run(data, tmp_path, name):
     model = train(unvalidated, tmp_path / "scst", start_from=tmp_path / "xe" / "model", **SCST)
     whole = train_quickly(unvalidated, tmp_path / "whole", model=name, scst_epochs=1)
     assert_same_weights(model, whole)
+    assert contents(tmp_path / "whole" / "xe-model") == contents(tmp_path / "xe" / "model")
     assert [entry["phase"] for entry in read_json(tmp_path / "scst" / "history.json")] == ["scst"]
     assert contents(tmp_path / "xe") == before
 

@@ -30,6 +30,8 @@ def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | N
         loop.fit(recipe.phase("xe"), cross_entropy, model, "model", validate)
     if not recipe.scst_epochs:
         return
+    if recipe.xe_epochs and not loop.run.epochs_of("scst"):
+        loop.run.keep("xe-model", model)  # to compare with, or to start another reward from
     reward: Reward = CiderDReward(corpus.references, EOS)
     if recipe.reward == "multi-modal":
         reward = MultiModalReward(reward, _vision_reward(loop, val), recipe.alpha)

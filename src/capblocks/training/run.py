@@ -107,8 +107,11 @@ class Run:
     def publish(self, module: nn.Module) -> None:
         """Write the history, and the module if the last epoch was its best."""
         if name := self.history[-1]["saved_as"]:
-            self._write(lambda: _save_module(module, self.folder / name))
+            self.keep(name, module)
         self._write(lambda: write_json(self.folder / HISTORY, self.history))
+
+    def keep(self, name: str, module: nn.Module) -> None:
+        self._write(lambda: _save_module(module, self.folder / name))
 
     def restore(self, name: str, module: nn.Module) -> None:
         module.load_state_dict(
