@@ -159,6 +159,6 @@ def _means(sums: dict[str, float]) -> dict[str, float]:
 
 def _line(entry: dict[str, Any], phase: Phase) -> str:
     parts = [f"{phase.name} {entry['epoch']}/{phase.epochs}"]
-    parts += [f"{name} {value:.3f}" for name, value in entry["train"].items()]
+    parts += [f"{name} {value:z.3f}" for name, value in entry["train"].items()]
     parts += [f"val {name} {value:.3f}" for name, value in entry["val"].items()]
     return "  ".join([*parts, f"{entry['seconds']:.0f} s", *["(kept)"] * bool(entry["saved_as"])])
