@@ -144,3 +144,14 @@ def test_bad_settings_are_refused_before_anything_is_written(data, tmp_path, opt
     with pytest.raises(InputError, match=message):
         train_quickly(data, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_knows_its_word_vectors_and_not_its_random_weights(data, tmp_path, monkeypatch):
+    (glove := tmp_path / "glove.txt").write_text("circle 1 2 3\n")
+    options = {"model": "scene-graph-aoa", "word_vectors": glove, "model_options": {"word_dim": 3}}
+    model = train_quickly(data, tmp_path / "run", **options)
+    monkeypatch.setattr(torch, "manual_seed", lambda seed: None)  # other random weights
+    assert_same_weights(train_quickly(data, tmp_path / "run", **options), model)
+    glove.write_text("circle 1 2 4\n")
+    with pytest.raises(InputError, match="starting weights"):
+        train_quickly(data, tmp_path / "run", **options)

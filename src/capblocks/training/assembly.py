@@ -11,7 +11,7 @@ from torch import nn
 from capblocks.data.prepared import PreparedDataset
 from capblocks.data.readers import read_word_vectors
 from capblocks.errors import InputError
-from capblocks.files import read_json
+from capblocks.files import digest, read_json
 from capblocks.inference.loading import load_model
 from capblocks.inference.sources import check_same_extractors, check_width
 from capblocks.models import MODELS, CaptionModel, SceneGraphAoA
@@ -21,9 +21,7 @@ from capblocks.training.corpus import Corpus
 from capblocks.training.recipe import check_names
 
 
-def build_model(
-    name: str, preset: str, options: Mapping[str, Any], corpus: Corpus, word_vectors: Path | None
-) -> CaptionModel:
+def build_model(name: str, preset: str, options: Mapping[str, Any], corpus: Corpus) -> CaptionModel:
     """A reference model sized for the corpus, carrying its vocabularies."""
     kind = MODELS[name]
     parameters = inspect.signature(kind.__init__).parameters.values()
@@ -42,24 +40,21 @@ def build_model(
     model.triplet_vocabulary = labels
     # A bias learns slowly, so without this the first steps would bend the weights to fit it.
     model.head.bias.data.copy_(corpus.log_frequencies())
-    if word_vectors is not None:
-        if not isinstance(model, SceneGraphAoA) or labels is None:
-            raise InputError(
-                "word vectors start the triplet encoder, which only scene-graph-aoa has"
-            )
-        try:
-            found = model.triplets.load_word_vectors(
-                labels.tokens, read_word_vectors(word_vectors, set(labels.words))
-            )
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(
-                f"{word_vectors}: {error}; set the model's word_dim to match"
-            ) from error
-        if not found:
-            raise InputError(f"{word_vectors} has none of the triplets' words")
     return model
+
+
+def load_word_vectors(model: Any, path: Path) -> str:
+    """Start the triplet encoder from a GloVe file, and return a digest of the vectors used."""
+    if not isinstance(model, SceneGraphAoA) or (labels := model.triplet_vocabulary) is None:
+        raise InputError("word vectors start the triplet encoder, which only scene-graph-aoa has")
+    vectors = read_word_vectors(path, set(labels.words))
+    if not vectors:
+        raise InputError(f"{path} has none of the triplets' words")
+    try:
+        model.triplets.load_word_vectors(labels.tokens, vectors)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}; set the model's word_dim to match") from error
+    return digest({word: vector.tolist() for word, vector in vectors.items()})
 
 
 def load_start(
@@ -82,10 +77,11 @@ def fit_to_data(model: Any, corpus: Corpus, prepared: PreparedDataset | None) ->
             f"the model's head has {model.head.out_features} outputs and the vocabulary "
             f"{len(corpus.vocabulary)} ids; pass the vocabulary that the model was built for"
         )
-    check_width(model, corpus.feature_dim, "the training data")
     model.vocabulary = corpus.vocabulary
     corpus.triplet_vocabulary = getattr(model, "triplet_vocabulary", None)
-    if prepared is not None:
+    if prepared is None:
+        check_width(model, corpus.feature_dim, "the training data")
+    else:
         check_same_extractors(model, prepared)
         unused = {} if corpus.triplet_vocabulary else {"triplets": None}
         model.preprocessing = prepared.preprocessing | unused

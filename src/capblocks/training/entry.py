@@ -16,6 +16,7 @@ from capblocks.training.assembly import (
     build_model,
     fit_to_data,
     load_start,
+    load_word_vectors,
     read_word_classes,
     weights_digest,
     word_class_ids,
@@ -81,11 +82,11 @@ def train(
     val = None if val_split is None else Corpus(val_split, corpus.vocabulary, 1)
 
     torch.manual_seed(recipe.seed)
-    vectors = None if word_vectors is None else Path(word_vectors)
     if isinstance(model, str):
-        model = build_model(model, preset, model_options or {}, corpus, vectors)
-    elif model_options or vectors:
+        model = build_model(model, preset, model_options or {}, corpus)
+    elif model_options or word_vectors:
         raise InputError("model_options and word_vectors apply only to a new model chosen by name")
+    vectors = None if word_vectors is None else load_word_vectors(model, Path(word_vectors))
     fit_to_data(model, corpus, prepared)
     cross_entropy = CrossEntropyObjective(
         model,
@@ -99,8 +100,8 @@ def train(
         "model": type(model).__name__,
         **{f"model.{option}": value for option, value in getattr(model, "config", {}).items()},
         "weight shapes": digest({key: value.shape for key, value in model.state_dict().items()}),
-        # Weights that came from a file tell whether that file has changed.
-        "starting weights": weights_digest(model) if start_from or vectors else None,
+        # Never random weights, which another build of torch may draw differently.
+        "starting weights": weights_digest(model) if start_from else vectors,
         "word_classes": classes and digest(classes),
         **recipe.identity(),
     }
@@ -133,7 +134,7 @@ def _team(recipe: Recipe, corpus: Corpus, out: Path) -> Team:
     if recipe.tensorboard:
         import_extra("tensorboard", extra="logs")
     team = Team(log_with="tensorboard" if recipe.tensorboard else None, project_dir=out)
-    for phase in recipe.phases():
+    for phase in recipe.phases().values():
         if (smallest := len(corpus) // corpus.steps(phase.batch_size)) < team.size:
             raise InputError(
                 f"{team.size} processes can't share a batch of {smallest}; "

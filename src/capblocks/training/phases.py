@@ -16,6 +16,7 @@ from capblocks.training.objectives import (
     EmbeddingObjective,
     SelfCriticalObjective,
 )
+from capblocks.training.recipe import Phase
 from capblocks.training.validation import caption_scores, embed_images, recalls
 
 
@@ -26,15 +27,16 @@ def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | N
     validate = None
     if val is not None:
         validate = partial(caption_scores, examples=val.examples, decoding=decoding, team=loop.team)
-    if recipe.xe_epochs:
-        loop.fit(recipe.phase("xe"), cross_entropy, model, "model", validate)
-    if not recipe.scst_epochs:
+    phases = recipe.phases()
+    if "xe" in phases:
+        loop.fit(phases["xe"], cross_entropy, model, "model", validate)
+    if "scst" not in phases:
         return
-    if recipe.xe_epochs and not loop.run.epochs_of("scst"):
+    if "xe" in phases and not loop.run.epochs_of("scst"):
         loop.run.keep("xe-model", model)  # to compare with, or to start another reward from
     reward: Reward = CiderDReward(corpus.references, EOS)
-    if recipe.reward == "multi-modal":
-        reward = MultiModalReward(reward, _vision_reward(loop, val), recipe.alpha)
+    if "embedding" in phases:
+        reward = MultiModalReward(reward, _vision_reward(loop, phases["embedding"], val), recipe.alpha)
     self_critical = SelfCriticalObjective(
         model,
         reward,
@@ -44,10 +46,10 @@ def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | N
         dropout=recipe.scst_dropout,
         **decoding.constraints(corpus.vocabulary),
     )
-    loop.fit(recipe.phase("scst"), self_critical, model, "model", validate)
+    loop.fit(phases["scst"], self_critical, model, "model", validate)
 
 
-def _vision_reward(loop: Loop, val: Corpus | None) -> EmbeddingReward:
+def _vision_reward(loop: Loop, phase: Phase, val: Corpus | None) -> EmbeddingReward:
     recipe, corpus = loop.recipe, loop.corpus
     loop.reseed("embedding network")
     dim = recipe.embedding_dim
@@ -55,6 +57,6 @@ def _vision_reward(loop: Loop, val: Corpus | None) -> EmbeddingReward:
         len(corpus.vocabulary), corpus.feature_dim, dim, word_dim=min(300, dim), dropout=0.1
     )
     validate = None if val is None else partial(recalls, corpus=val)
-    loop.fit(recipe.phase("embedding"), EmbeddingObjective(network), network, "embedding", validate)
+    loop.fit(phase, EmbeddingObjective(network), network, "embedding", validate)
     loop.reseed("image embeddings")
     return EmbeddingReward(network, embed_images(network, corpus))

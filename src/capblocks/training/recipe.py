@@ -130,11 +130,11 @@ class Recipe:
         # The hinge loss needs its whole batch at once, for the negatives.
         return Phase(name, epochs, size, rate, 1 if name == "embedding" else self.accumulate)
 
-    def phases(self) -> list[Phase]:
-        """Those that will run."""
+    def phases(self) -> dict[str, Phase]:
+        """Those that will run, by name."""
         embeds = self.scst_epochs and self.reward == "multi-modal"
         phases = map(self.phase, ["xe", "embedding", "scst"] if embeds else ["xe", "scst"])
-        return [phase for phase in phases if phase.epochs]
+        return {phase.name: phase for phase in phases if phase.epochs}
 
     def identity(self) -> dict[str, Any]:
         """The settings that a resumed run must keep: all that change what is being learnt."""
