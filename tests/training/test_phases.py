@@ -5,7 +5,8 @@ import torch
 
 from capblocks.errors import InputError
 from capblocks.models import MODELS, CaptionModel
-from capblocks.training import objectives
+from capblocks.training import objectives, validation
+from capblocks.training.corpus import Corpus
 from tests.data.samples import assert_same_weights, train_quickly
 
 CLASSES = {"entities": ["Circle", "square"], "interactions": ["above", "left"]}
@@ -155,3 +156,23 @@ def test_a_run_knows_its_word_vectors_and_not_its_random_weights(data, tmp_path,
     glove.write_text("circle 1 2 4\n")
     with pytest.raises(InputError, match="starting weights"):
         train_quickly(data, tmp_path / "run", **options)
+
+
+def test_regions_are_left_out_in_all_phases_but_the_embeddings(data, tmp_path, monkeypatch):
+    batch, shares = Corpus.batch, []
+
+    def noted(self, indices, region_dropout=0.0):
+        shares.append(region_dropout)
+        return batch(self, indices, region_dropout)
+
+    monkeypatch.setattr(Corpus, "batch", noted)
+    options = {"reward": "multi-modal", "embedding_epochs": 1, "scst_epochs": 1}
+    train_quickly({"train": data["train"]}, tmp_path, region_dropout=0.5, **options)
+    assert shares == [0.5, 0, 0, 0.5]  # the third batch is for the reward's image vectors
+
+
+def test_validation_decodes_as_the_recipe_says(data, tmp_path, monkeypatch):
+    generate, used = validation.generate, []
+    monkeypatch.setattr(validation, "generate", lambda *x: used.append(x[-1]) or generate(*x))
+    train_quickly(data, tmp_path, beams=2, length_penalty=1.5)
+    assert [(x.beams, x.max_length, x.length_penalty) for x in used] == [(2, 8, 1.5)]

@@ -37,7 +37,7 @@ def caption(
     others: Others = None,
     beams: Beams = 3,
     max_length: MaxLength = 20,
-    length_penalty: LengthPenalty = 0.0,
+    length_penalty: LengthPenalty = 0.7,
     device: Device = None,
     quiet: Quiet = False,
 ) -> None:
@@ -81,7 +81,7 @@ def evaluate(
     others: Others = None,
     beams: Beams = 3,
     max_length: MaxLength = 20,
-    length_penalty: LengthPenalty = 0.0,
+    length_penalty: LengthPenalty = 0.7,
     device: Device = None,
     quiet: Quiet = False,
 ) -> None:

@@ -29,7 +29,8 @@ class Decoding:
     beams: int = 3
     """1 is greedy decoding."""
     max_length: int = 20
-    length_penalty: float = 0.0
+    length_penalty: float = 0.7
+    """As in :func:`~capblocks.beam_search`. With 0, beams favour captions that are too short."""
     no_repeat_ngram: int = 0
     batch_size: int = 64
     precision: Precision = "auto"

@@ -136,7 +136,7 @@ class Loop:
             share = batch.tensor_split(self.team.size)[self.team.rank]
             parts = [part.tolist() for part in share.tensor_split(min(phase.passes, len(share)))]
             plans.append((self._seed("load", phase.name, epoch, parts), parts))
-        dropout = self.recipe.region_dropout if phase.name == "xe" else 0.0
+        dropout = 0.0 if phase.name == "embedding" else self.recipe.region_dropout
         workers = _LOADER_WORKERS if self.team.device.type == "cuda" else 0
         return torch.utils.data.DataLoader(
             plans,  # type: ignore[arg-type]

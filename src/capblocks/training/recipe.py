@@ -34,7 +34,8 @@ class Recipe:
     scheduled_sampling: float = 0.0
     """The chance that it reaches in the last epoch, rising evenly from zero."""
     region_dropout: float = 0.0
-    """The share of each image's regions that a step leaves out. The rest come in random order."""
+    """The share of each image's regions that a step of cross-entropy or SCST leaves out. The rest
+    come in random order."""
     attention_weight: float = 0.0
     """The weight of the entity and interaction losses, per token; needs ``word_classes``."""
 
@@ -74,6 +75,8 @@ class Recipe:
     min_count: int = 5
     """Rarer words become UNK."""
     beams: int = 3
+    """For validation."""
+    length_penalty: float = Decoding.length_penalty
     """For validation."""
     max_length: int = 20
     """For validation and SCST. Cross-entropy always sees whole captions."""
@@ -141,7 +144,8 @@ class Recipe:
         return {name: value for name, value in asdict(self).items() if name not in _MAY_CHANGE}
 
     def decoding(self) -> Decoding:
-        return Decoding(beams=self.beams, max_length=self.max_length, precision=self.precision)
+        names = "beams", "length_penalty", "max_length", "precision"
+        return Decoding(**{name: getattr(self, name) for name in names})
 
     def rate(self, phase: Phase, epoch: int, share_done: float) -> float:
         """The learning rate at ``share_done`` of the way through a phase."""
@@ -169,7 +173,7 @@ _SMALL: dict[str, Any] = {
     "xe_epochs": 8,
     "xe_rate": 4e-3,
     "region_dropout": 0.5,
-    "scst_epochs": 4,
+    "scst_epochs": 8,
     "scst_rate": 3e-4,
     "scst_dropout": False,
     "weight_decay": 0.15,
@@ -197,6 +201,7 @@ _MULTI_MODAL_PAPER: dict[str, Any] = {
     "reward": "multi-modal",
     "baseline": "greedy",
     "temperature": 1.0,
+    "length_penalty": 0.0,
     "schedule": "step",
     "warm_up": 0.0,
 }
