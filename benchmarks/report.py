@@ -88,6 +88,11 @@ def rendered(page, rows):
     tables = {"hardware": hardware(rows), "relation": relation_details(rows)}
     for group in "models", "other-sizes", "blocks":
         tables[group] = speedups([row for row in rows if group_of(row) == group])
+    return with_tables(page, tables)
+
+
+def with_tables(page, tables):
+    """The page, with each named table written between its two marks."""
     return re.sub(
         r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)",
         lambda match: f"{match[1]}\n{tables[match[2]]}\n\n{match[3]}",

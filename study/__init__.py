@@ -1,0 +1,1 @@
+"""The papers' claims, put to the test with ``small`` models. See docs/results.md."""
