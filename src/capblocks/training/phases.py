@@ -36,7 +36,9 @@ def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | N
         loop.run.keep("xe-model", model)  # to compare with, or to start another reward from
     reward: Reward = CiderDReward(corpus.references, EOS)
     if "embedding" in phases:
-        reward = MultiModalReward(reward, _vision_reward(loop, phases["embedding"], val), recipe.alpha)
+        reward = MultiModalReward(
+            reward, _vision_reward(loop, phases["embedding"], val), recipe.alpha
+        )
     self_critical = SelfCriticalObjective(
         model,
         reward,
