@@ -1,18 +1,19 @@
 """Training one trial, and what is recorded of it."""
 
-import json
 from math import isqrt
 
 import torch
 import torch.nn.functional as F
 
 from capblocks import MaskedCrossEntropy, teacher_force
+from capblocks.files import read_json
 from capblocks.inference import evaluate
 from capblocks.ops.trees import map_tensors
 from capblocks.tokens import PAD
 from capblocks.training import train
 from capblocks.training.assembly import read_word_classes
 from capblocks.training.corpus import Corpus
+from capblocks.training.run import HISTORY
 from study.trials import TRIALS, WORD_CLASSES
 
 BATCH_SIZE = 64
@@ -29,11 +30,8 @@ class CoarseGrid:
 
     def __getitem__(self, index):
         example = self.split[index]
-        grid = (
-            torch.tensor(example.features)
-            .float()
-            .T.unflatten(1, (isqrt(len(example.features)), -1))
-        )
+        cells = torch.tensor(example.features).float()
+        grid = cells.T.unflatten(1, (isqrt(len(cells)), -1))
         features = F.adaptive_avg_pool2d(grid, self.side).flatten(1).T
         return example._replace(features=features, boxes=None)
 
@@ -55,7 +53,7 @@ def trained(name, data, runs, **changes):
 def measure(name, data, runs, **changes):
     model, val = trained(name, data, runs, **changes), splits_of(TRIALS[name], data)["val"]
     _, scores = evaluate(model, val, progress=False)
-    history = json.loads((runs / name / "history.json").read_text("utf-8"))
+    history = read_json(runs / name / HISTORY)
     recalls = [epoch["val"] for epoch in history if epoch["saved_as"] == "embedding"]
     corpus = Corpus(val, model.vocabulary, min_count=1)
     corpus.triplet_vocabulary = model.triplet_vocabulary

@@ -1,11 +1,11 @@
 """Rewrite the study's tables in docs/results.md from study/results."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.report import table, with_tables
+from capblocks.files import read_json
 from capblocks.metrics import Diagnostics, Scores, compare
 from capblocks.metrics.tally import Tally
 from study.trials import ALPHA, SEEDS, SWEEP
@@ -41,7 +41,7 @@ CONTEXT = [
 
 
 def load(folder=RESULTS):
-    return {path.stem: json.loads(path.read_text("utf-8")) for path in folder.glob("*.json")}
+    return {path.stem: read_json(path) for path in folder.glob("*.json")}
 
 
 def scores_of(trials):

@@ -144,8 +144,12 @@ class Recipe:
         return {name: value for name, value in asdict(self).items() if name not in _MAY_CHANGE}
 
     def decoding(self) -> Decoding:
-        names = "beams", "length_penalty", "max_length", "precision"
-        return Decoding(**{name: getattr(self, name) for name in names})
+        return Decoding(
+            beams=self.beams,
+            max_length=self.max_length,
+            length_penalty=self.length_penalty,
+            precision=self.precision,
+        )
 
     def rate(self, phase: Phase, epoch: int, share_done: float) -> float:
         """The learning rate at ``share_done`` of the way through a phase."""
