@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import traceback
 from pathlib import Path
 
 import torch
@@ -32,7 +33,7 @@ def main():
     names = list(dict.fromkeys(name for name, *_ in ALL))
     if unknown := set(options.rows).difference(names):
         parser.error(f"no row is named {min(unknown)}; choose from {', '.join(names)}")
-    device, rows = pick_device(options.device), []
+    device, rows, failed = pick_device(options.device), [], []
     machine = {**environment(device), "captions": caption_source()}
     dtypes = [getattr(torch, options.dtype)] if options.dtype else native_dtypes(device)
     ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in dtypes}
@@ -42,13 +43,20 @@ def main():
         for dtype, ceiling in ceilings.items():
             torch.manual_seed(0)
             workload = Workload(device, dtype, **sizes)
-            if name not in (options.rows or names) or not (contest := build(workload)):
+            try:
+                if name not in (options.rows or names) or not (contest := build(workload)):
+                    continue
+                row = hold(name, contest, workload, options.seconds, ceiling)
+            except Exception:  # the other rows are still worth having
+                traceback.print_exc()
+                failed.append(f"{name} in {dtype}")
                 continue
-            row = hold(name, contest, workload, options.seconds, ceiling)
             rows.append({**row, "environment": {**machine, "matmul_ceiling": ceiling}})
             print(_line(row), file=sys.stderr, flush=True)
             if options.json:
                 write_json(options.json, rows)
+    if failed:
+        sys.exit(f"these rows failed: {', '.join(failed)}")
 
 
 def _line(row):

@@ -28,7 +28,8 @@ def test_replays_follow_new_values_and_new_shapes(kind, name):
     model, inputs = tiny_model(kind, device="cuda"), tiny_inputs(device="cuda")
     decode = partial(DECODERS[name], model, max_length=5, no_repeat_ngram=2, bad_endings=[4])
     graphed = CudaGraphed(decode)
-    batches = [select(inputs, torch.tensor(rows)) for rows in ([0, 1], [2, 3], [3, 0, 1])]
+    chosen = [0, 1], [2, 3], [3, 0, 1]
+    batches = [select(inputs, torch.tensor(rows, device="cuda")) for rows in chosen]
     # Collected first, so that a replay that overwrote an earlier result would show.
     results = [graphed(batch) for batch in batches]
     torch.testing.assert_close(results, [decode(batch) for batch in batches])

@@ -62,9 +62,11 @@ def flat_gradient(module):
 
 
 @patch("capblocks.training.objectives.sample", sample_by_image)
-def plain_gradient(name):
+def plain_gradient(name, device="cpu"):
+    """Samples differ between kinds of device, so compare it with a gradient from the same kind."""
     objective, module = build(name)
-    objective(*CORPUS.batch(range(len(CORPUS))))["loss"].backward()
+    batch = map_tensors(lambda tensor: tensor.to(device), CORPUS.batch(range(len(CORPUS))))
+    objective.to(device)(*batch)["loss"].backward()
     return flat_gradient(module)
 
 

@@ -9,7 +9,9 @@ from tests.training.gradients import CORPUS, build, gradient_in_parts, plain_gra
 
 @pytest.mark.parametrize("name", ["xe", "attention", "scst"])
 def test_accumulating_gives_the_whole_batch_s_gradient(name):
-    expected, found = plain_gradient(name), gradient_in_parts(name, Team(), [[0, 1], [2], [3, 4]])
+    team = Team()
+    expected = plain_gradient(name, team.device)
+    found = gradient_in_parts(name, team, [[0, 1], [2], [3, 4]])
     assert (found - expected).norm() < 1e-5 * expected.norm()
 
 
