@@ -12,12 +12,13 @@ from benchmarks.rows import HEADLINE, OTHER_SIZES, ROWS
 from benchmarks.workload import Workload, caption_source
 from capblocks.bench import environment, matmul_ceiling
 from capblocks.bench.choices import native_dtypes
-from capblocks.files import write_json
 from capblocks.hardware import pick_device
+from capblocks.outputs import check_output, json_rows, write_rows
 
 ALL = [(name, build, {}) for name, build in ROWS]
 ALL += [(f"{name}-other-sizes", build, OTHER_SIZES) for name, build in HEADLINE]
 DTYPES = ["float32", "bfloat16"]
+RESULTS = json_rows("a file of timings", "name", "work", "against")
 
 
 def main():
@@ -33,12 +34,12 @@ def main():
     names = list(dict.fromkeys(name for name, *_ in ALL))
     if unknown := set(options.rows).difference(names):
         parser.error(f"no row is named {min(unknown)}; choose from {', '.join(names)}")
+    if options.json:
+        check_output(options.json, RESULTS)
     device, rows, failed = pick_device(options.device), [], []
     machine = {**environment(device), "captions": caption_source()}
     dtypes = [getattr(torch, options.dtype)] if options.dtype else native_dtypes(device)
     ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in dtypes}
-    if options.json:
-        options.json.parent.mkdir(parents=True, exist_ok=True)
     for name, build, sizes in ALL:
         for dtype, ceiling in ceilings.items():
             torch.manual_seed(0)
@@ -54,7 +55,7 @@ def main():
             rows.append({**row, "environment": {**machine, "matmul_ceiling": ceiling}})
             print(_line(row), file=sys.stderr, flush=True)
             if options.json:
-                write_json(options.json, rows)
+                write_rows(options.json, RESULTS, rows)
     if failed:
         sys.exit(f"these rows failed: {', '.join(failed)}")
 

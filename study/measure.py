@@ -99,5 +99,6 @@ def region_shares(model, corpus):
 
 def _batches(model, corpus):
     device = model.head.weight.device
-    for batch in corpus.batches(BATCH_SIZE):
+    for images in torch.arange(len(corpus)).split(BATCH_SIZE):
+        batch = corpus.batch(images.tolist())
         yield map_tensors(lambda tensor: tensor.to(device), (batch.inputs, batch.captions))

@@ -1,5 +1,7 @@
 """Files saved in each released format still open, whole. Never regenerate them."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,9 +10,13 @@ import torch
 
 from capblocks.data import PreparedDataset
 from capblocks.data.examples import collate_inputs
+from capblocks.data.scenes import write_scenes
+from capblocks.errors import InputError
 from capblocks.files import read_json
 from capblocks.models import CaptionModel
+from capblocks.models.storage import read_weights
 from capblocks.training import Recipe, train
+from tests.data.samples import COUNTS, contents, draw_scenes, prepare_scenes
 
 SAVED = Path(__file__).parent / "formats" / "1"
 # What each model gave when it was saved.
@@ -53,3 +59,36 @@ def test_a_run_that_stopped_within_an_epoch_goes_on(tmp_path):
     kept, second = read_json(run / "history.json")
     assert kept == first
     assert second["epoch"] == 2
+
+
+def test_a_run_that_stopped_while_training_its_reward_goes_on_as_it_would_have(tmp_path):
+    run = shutil.copytree(SAVED / "multi-modal", tmp_path / "run")
+    was = read_json(run / "run.json")["identity"]
+    settings = {name: value for name, value in was.items() if name in vars(Recipe())}
+    options = {"dim": was["model.dim"], "heads": was["model.heads"]}
+    train(SAVED / "data", run, preset="tiny", model_options=options, progress=False, **settings)
+    *_, embedding, scst = read_json(run / "history.json")
+    assert (embedding["epoch"], scst["phase"]) == (2, "scst")
+    assert "feature_moments" not in read_weights(run / "embedding" / "model.safetensors")
+    assert read_json(run / "run.json")["format_version"] == 2
+
+
+def test_preparing_a_dataset_again_leaves_it_as_it_is_unless_the_inputs_differ(tmp_path):
+    scenes = tmp_path / "scenes"
+    write_scenes(scenes, {"train": 4, "val": 2})
+    data = shutil.copytree(SAVED / "data", tmp_path / "data", copy_function=shutil.copy)
+    assert prepare_scenes(scenes, data).format_version == 1
+    shutil.copy(scenes / "train-0001.png", scenes / "train-0000.png")
+    for options in {}, {"triplets": scenes / "scene_graphs.json"}:
+        os.utime(scenes / "train-0000.png", (0, 0))
+        with pytest.raises(InputError, match="made from other inputs"):
+            prepare_scenes(scenes, data, **options)
+    assert contents(data) == contents(SAVED / "data")
+
+
+def test_an_unfinished_dataset_is_ours_to_finish(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    header = [{"features": {"kind": "shapes"}, "triplets": {"kind": "shapes"}}, [], "", "auto"]
+    (data / "journal.jsonl").write_text(json.dumps(header) + "\n")
+    (data / "features.bin").write_bytes(b"stale rows")
+    assert prepare_scenes(draw_scenes(tmp_path / "scenes"), data).splits == COUNTS

@@ -104,7 +104,7 @@ def test_features_that_are_missing_or_of_another_width_are_named(external, own, 
         caption(model, scenes / "val-0000.png", **files, **EXACT)
     with pytest.raises(InputError, match=r"wide: no features for .*val-0001.png"):
         caption(model, scenes / "val-0001.png", **files, **EXACT)
-    with pytest.raises(InputError, match=r"data: the features are 112 wide.* takes 6"):
+    with pytest.raises(InputError, match=r"outside capblocks, but .*data has them from the shapes"):
         evaluate(model, own[1], **EXACT)
 
 

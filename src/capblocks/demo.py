@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from capblocks.data import prepare
 from capblocks.data.scenes import Scene, write_scenes
-from capblocks.files import claimed
 from capblocks.inference import explain_split
 from capblocks.metrics import Scores
+from capblocks.outputs import VISIBLE, Kind, claimed
 from capblocks.training import train
 from capblocks.viz import write_report
 
 _SCENES = {"train": 1536, "val": 96, "test": 192}
 _MARKER = ".capblocks-demo"
+# Each part of it is checked again, by its own content, before it is replaced.
+_DEMO = Kind("a demo", lambda folder: (folder / _MARKER).exists(), VISIBLE)
 
 
 class DemoResult(NamedTuple):
@@ -35,7 +37,7 @@ def demo(out: str | Path | None = None, *, progress: bool = True) -> DemoResult:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             return demo(folder, progress=progress)
     out = Path(out)
-    with claimed(out, _MARKER):
+    with claimed(out, _DEMO):
         (out / _MARKER).touch()
         scenes = write_scenes(out / "scenes", _SCENES)
         data = prepare(

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from capblocks.errors import InputError
+
+FORMAT_VERSION = 2
+_DIGEST_LENGTH = 16
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of ``path`` only if the block succeeds."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.capblocks-draft")
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -26,9 +27,13 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def json_text(value: Any, indent: int | None = 2) -> str:
+    return json.dumps(value, indent=indent) + "\n"
+
+
 def write_json(path: Path, value: Any, *, indent: int | None = 2) -> None:
     with replacing(path) as draft:
-        draft.write_text(json.dumps(value, indent=indent) + "\n", encoding="utf-8")
+        draft.write_text(json_text(value, indent), encoding="utf-8")
 
 
 def read_json(path: Path) -> Any:
@@ -38,42 +43,42 @@ def read_json(path: Path) -> Any:
         raise InputError(f"can't read {path}: {getattr(error, 'strerror', error)}") from error
 
 
-def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """The JSON file that describes a saved ``kind`` of thing, in a format this release knows."""
+def describes(path: Path, kind: str) -> bool:
+    """Whether this is the JSON file that describes a saved ``kind`` of thing, in any version."""
+    content = path.is_file() and read_json(path)
+    return isinstance(content, dict) and content.get("format") == f"capblocks-{kind}"
+
+
+def read_versioned(path: Path, kind: str) -> dict[str, Any]:
+    """That file's content, if this release knows its format."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a capblocks {kind}: it has no {path.name}")
-    content = read_json(path)
-    if not isinstance(content, dict) or content.get("format") != f"capblocks-{kind}":
+    if not describes(path, kind):
         raise InputError(f"{path} does not describe a capblocks {kind}")
-    if content.get("format_version") != version:
+    content = read_json(path)
+    if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format version {content.get('format_version')} and this release reads "
-            f"{version}; upgrade capblocks"
+            f"up to {FORMAT_VERSION}; upgrade capblocks"
         )
     return content
 
 
-def versioned(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
-    return {"format": f"capblocks-{kind}", "format_version": version, **content}
+def versioned(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": f"capblocks-{kind}", "format_version": FORMAT_VERSION, **content}
 
 
 def digest(value: Any) -> str:
     """A short fingerprint of a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
 
 
-@contextmanager
-def claimed(folder: Path, *markers: str) -> Iterator[None]:
-    """Work alone in a folder that is new, empty, or already ours by one of its marker files."""
-    lock = folder / ".lock"
-    if folder.exists() and not any((folder / marker).exists() for marker in markers):
-        strangers = folder.is_file() or any(not p.name.startswith(".") for p in folder.iterdir())
-        if strangers:
-            raise InputError(f"{folder} already holds other files; choose a new folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(lock).acquire(timeout=0)
-    except Timeout as error:
-        raise InputError(f"another process is writing to {folder}") from error
-    with held:
-        yield
+def bytes_digest(content: Any) -> str:
+    """The same for bytes, or for a contiguous array's."""
+    return hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]
+
+
+def file_digest(path: Path) -> str:
+    """The same for a file's bytes, however many."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]

@@ -27,8 +27,14 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def autocast(device: torch.device, precision: Precision = "auto") -> torch.autocast:
+def chosen_precision(device: torch.device, precision: Precision) -> str:
     if precision not in ("auto", "float32", "bfloat16"):
         raise InputError(f"precision must be auto, float32 or bfloat16, got {precision!r}")
-    enabled = has_fast_bfloat16(device) if precision == "auto" else precision == "bfloat16"
+    if precision != "auto":
+        return precision
+    return "bfloat16" if has_fast_bfloat16(device) else "float32"
+
+
+def autocast(device: torch.device, precision: Precision = "auto") -> torch.autocast:
+    enabled = chosen_precision(device, precision) == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16, enabled)

@@ -3,51 +3,21 @@
 import json
 import pickle
 import re
-import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from capblocks.cli import main
 from tests.data.samples import (
     contents,
-    draw_scenes,
     dump,
     photo_names,
-    prepare_scenes,
-    train_quickly,
-    write_features,
 )
 
 FROM_PHOTOS = "prepare scenes/captions.csv --images scenes --backbone shapes --out"
 FROM_FEATURES = "prepare scenes/captions.csv --features features --out"
 SCORE = "score scenes/captions.csv results.json"
-
-
-@pytest.fixture(scope="module")
-def finished_work(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("work")
-    scenes = draw_scenes(folder / "scenes")
-    write_features(folder / "features", photo_names(scenes))
-    train_quickly(prepare_scenes(scenes, folder / "earlier/data"), folder / "earlier/run")
-    return folder
-
-
-@pytest.fixture
-def capblocks(finished_work, tmp_path, monkeypatch, capfd):
-    """Runs a command in a copy of the finished work, and returns its exit status and output."""
-    monkeypatch.chdir(shutil.copytree(finished_work, tmp_path / "work"))
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["capblocks", *shlex.split(command)])
-        with pytest.raises(SystemExit) as exit_info:
-            main()
-        return exit_info.value.code, *capfd.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize("quiet", ["", "--quiet"])
@@ -165,7 +135,7 @@ def nothing():
             "a.txt: val-0001.png is in two splits",
         ),
         (results("val-0000.png", "x.png"), SCORE, "results.json, result 2.*'x.png' isn't in"),
-        (results("val-0000.png", "val-0000"), SCORE, "results.json, result 2.*twice"),
+        (results("val-0000.png", "val-0000"), SCORE, "results.json, result 2.*has a result"),
         (truncated("earlier/data/features.bin"), "train earlier/data --out new", "features.bin"),
         (truncated("earlier/data/images.json"), "train earlier/data --out new", "images.json"),
         (

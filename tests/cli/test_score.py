@@ -99,11 +99,12 @@ def test_references_may_be_a_flickr_file():
     ],
 )
 def test_bad_results_name_the_file_and_the_record_and_leave_output_whole(ids, message):
+    run("--per-image", "rows.json")
+    earlier = Path("rows.json").read_text()
     write_results(ids)
-    Path("rows.json").write_text("earlier")
     with pytest.raises(InputError, match=f"results.json.*{message}"):
         run("--per-image", "rows.json")
-    assert Path("rows.json").read_text() == "earlier"
+    assert Path("rows.json").read_text() == earlier
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_per_image_scores_are_written_under_the_references_ids():
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("results.json", "one of the inputs"), ("absent/rows.json", "can't write"), (".", "folder")],
+    [("results.json", "is not a file of"), ("results.json/rows", "can't write"), (".", "folder")],
 )
 def test_an_unusable_output_is_refused(path, message):
     with pytest.raises(InputError, match=message):

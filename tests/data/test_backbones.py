@@ -1,13 +1,16 @@
 """Hugging Face models, tiny and randomly initialised so that nothing is downloaded."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from capblocks import hardware
+from capblocks.data.extractors import PhotoPipeline, hub
 from capblocks.errors import InputError
 from capblocks.inference import caption, evaluate
+from capblocks.provenance import same_source
 from tests.data.samples import draw_scenes, dump, prepare_scenes, train_quickly
 
 transformers = pytest.importorskip("transformers")
@@ -78,14 +81,49 @@ def test_a_backbone_quietly_gives_a_grid(build, scenes, tmp_path, capfd):
     assert example.boxes[1].tolist() == [0.25, 0, 0.5, 0.25]
 
 
-def test_the_grid_is_the_patch_tokens_of_the_normalised_photo(scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "has_fast_bfloat16", lambda device: False)
-    backbone = saved(dinov2, tmp_path / "backbone")
-    example = prepare_scenes(scenes, tmp_path / "data", backbone=backbone, device="cpu")["val"][0]
-    photo = np.array(Image.open(scenes / example.id).resize((32, 32), Image.Resampling.BICUBIC))
+def test_other_weights_in_the_same_folder_are_noticed(scenes, tmp_path):
+    backbone, data = saved(vit, tmp_path / "vit"), tmp_path / "data"
+    model = train_quickly(prepare_scenes(scenes, data, backbone=backbone), tmp_path / "run")
+    assert model.preprocessing["features"]["precision"] in ("float32", "bfloat16")
+    copy = str(shutil.copytree(backbone, tmp_path / "copy"))
+    prepare_scenes(scenes, data, backbone=copy, precision="float32")  # the same weights
+    evaluate(model, prepare_scenes(scenes, tmp_path / "same", backbone=copy), progress=False)
+    vit().save_pretrained(backbone)
+    with pytest.raises(InputError, match="made from other inputs"):
+        prepare_scenes(scenes, data, backbone=backbone)
+    with pytest.raises(InputError, match="have changed since"):
+        caption(model, scenes, progress=False)
+    with pytest.raises(InputError, match=r"trained on features from .*digest.* but .*digest"):
+        evaluate(model, prepare_scenes(scenes, tmp_path / "other", backbone=backbone))
+
+
+def test_a_hub_model_stays_at_the_revision_that_was_trained_on(scenes, tmp_path, monkeypatch):
+    def download(name, revision, allow_patterns):
+        return tmp_path / (revision or latest)
+
+    monkeypatch.setattr(hub, "snapshot_download", download)
+    saved(vit, tmp_path / (latest := "first"))
+    model = train_quickly(prepare_scenes(scenes, tmp_path / "a", backbone="x/y"), tmp_path / "run")
+    expected = caption(model, scenes, progress=False)
+    saved(dinov2, tmp_path / (latest := "second"))
+    assert model.preprocessing["features"]["revision"] == "first"
+    assert caption(model, scenes, progress=False) == expected
+    with pytest.raises(InputError, match="made from other inputs"):
+        prepare_scenes(scenes, tmp_path / "a", backbone="x/y")
+
+
+def test_a_model_of_format_1_keeps_the_pixels_that_it_was_trained_on(scenes, tmp_path):
+    backbone, path = saved(dinov2, tmp_path / "backbone"), scenes / "val-0000.png"
+    old = {"kind": "grid", "name": backbone, "mean": [0.4] * 3, "std": 0.2, "size": 32, "grid": 8}
+    (found,) = PhotoPipeline(old | {"precision": "float32"}, None, "cpu", progress=False)([path])
+    photo = np.array(Image.open(path).resize((32, 32), Image.Resampling.BICUBIC))
     pixels = (torch.tensor(photo).permute(2, 0, 1)[None] / 255 - 0.4) / 0.2
     expected = transformers.AutoModel.from_pretrained(backbone)(pixels).last_hidden_state[0, 1:]
-    torch.testing.assert_close(torch.tensor(example.features), expected.half())
+    torch.testing.assert_close(torch.tensor(found.features), expected.half())
+    new = hub.hub_settings(backbone, "float32", progress=False)
+    assert same_source(old, new)
+    assert not same_source(new, old | {"std": 0.25})
+    assert not same_source(new, old | {"size": 16})
 
 
 def test_a_detector_serves_training_and_then_new_photos(scenes, tmp_path, capfd):
@@ -100,7 +138,7 @@ def test_a_detector_serves_training_and_then_new_photos(scenes, tmp_path, capfd)
     captions = caption(tmp_path / "run", [scenes / name for name in expected], progress=False)
     assert list(captions.values()) == list(expected.values())
     assert capfd.readouterr() == ("", "")
-    with pytest.raises(InputError, match=r"trained on features from .*detector.*shapes"):
+    with pytest.raises(InputError, match=r"trained on features from the detector.*shapes"):
         evaluate(model, prepare_scenes(scenes, tmp_path / "shapes"))
 
 

@@ -112,11 +112,12 @@ def test_captions_in_no_split_are_counted(tmp_path):
     assert "left out 6 captions of 3 images that are in no split" in describe(dataset)
 
 
-@pytest.mark.parametrize(("count", "splits"), [(30, {"train": 27, "val": 3}), (9, {"train": 9})])
-def test_validation_is_held_out_when_there_are_enough_images(tmp_path, count, splits):
+@pytest.mark.parametrize("count", [9, 10, 30])
+def test_validation_is_held_out_when_there_are_enough_images(tmp_path, count):
     dataset = prepare_numbered(tmp_path, count)
-    assert dataset.splits == splits
-    assert ("held out 3" in describe(dataset)) == ("val" in splits)
+    held = dataset.splits.get("val", 0)
+    assert held == 0 if count < 10 else 2 <= held < count / 3
+    assert (f"held out {held}" in describe(dataset)) == bool(held)
 
 
 @pytest.mark.parametrize(("join", "files"), [("id", [0, 1]), ("name", [1, 0])])
@@ -140,7 +141,7 @@ def test_features_are_not_guessed_for_photos_that_share_a_name(tmp_path):
     annotations = [{"image_id": n, "caption": "A dog"} for n in (1, 2)]
     captions = dump(tmp_path / "coco.json", {"images": images, "annotations": annotations})
     write_features(tmp_path / "features", [1, "x"])
-    with pytest.raises(InputError, match=r"'x' is ambiguous.*a/x.jpg.*b/x.jpg"):
+    with pytest.raises(InputError, match=r"'x.npz' is ambiguous.*a/x.jpg.*b/x.jpg"):
         prepare(captions, tmp_path / "data", features=tmp_path / "features", progress=False)
 
 
@@ -177,9 +178,9 @@ def test_other_inputs_are_refused_and_the_dataset_stays_whole(scenes, tmp_path, 
         ({"features": "f", "triplet_labels": "l"}, "--triplets"),
     ],
 )
-def test_options_that_do_not_fit_together_are_refused(tmp_path, options, message):
+def test_options_that_do_not_fit_together_are_refused(scenes, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        prepare("captions.csv", tmp_path / "data", **options)
+        prepare(scenes / "captions.csv", tmp_path / "data", **options)
 
 
 def test_real_karpathy_captions_join_real_features(real_data, tmp_path):

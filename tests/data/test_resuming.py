@@ -90,7 +90,7 @@ def test_after_a_crash_before_the_journal_is_removed(stop, resume, tmp_path):
 def test_while_copying_features(scenes, stop, resume, tmp_path):
     write_features(tmp_path / "features", photo_names(scenes))
     options = {"features": tmp_path / "features", "images": scenes, "detector": "shapes"}
-    stop(RegionStore, "add", 20 + 7, **options)
+    stop(RegionStore, "append", 20 + 7, **options)
     assert resume(**options) == 0
 
 

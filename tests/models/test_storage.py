@@ -129,7 +129,7 @@ def test_the_wrong_class_is_refused(folder):
         ("vocab.json", {"triplets": list("abcdef")}, "has 10 ids where the model has 9"),
         ("vocab.json", {"captions": list("aabcd")}, "damaged"),
         ("vocab.json", {"captions": [1, 2, 3, 4, 5]}, "damaged"),
-        ("config.json", {"format_version": 2}, "format version 2 .* upgrade"),
+        ("config.json", {"format_version": 99}, "format version 99 .* upgrade"),
         ("config.json", {"format": "other"}, "does not describe a capblocks model"),
         ("config.json", {"arguments": {"colour": 1}}, "colour"),
         ("config.json", {"arguments": None}, "don't fit together"),

@@ -159,16 +159,16 @@ def test_a_run_knows_its_word_vectors_and_not_its_random_weights(data, tmp_path,
 
 
 def test_regions_are_left_out_in_all_phases_but_the_embeddings(data, tmp_path, monkeypatch):
-    batch, shares = Corpus.batch, []
+    collated, shares = Corpus._collated, []
 
-    def noted(self, indices, region_dropout=0.0):
+    def noted(self, examples, indices, region_dropout):
         shares.append(region_dropout)
-        return batch(self, indices, region_dropout)
+        return collated(self, examples, indices, region_dropout)
 
-    monkeypatch.setattr(Corpus, "batch", noted)
+    monkeypatch.setattr(Corpus, "_collated", noted)
     options = {"reward": "multi-modal", "embedding_epochs": 1, "scst_epochs": 1}
     train_quickly({"train": data["train"]}, tmp_path, region_dropout=0.5, **options)
-    assert shares == [0.5, 0, 0, 0.5]  # the third batch is for the reward's image vectors
+    assert shares == [0.5, 0, 0, 0.5]  # the second batch is for the images' pooled features
 
 
 def test_validation_decodes_as_the_recipe_says(data, tmp_path, monkeypatch):

@@ -79,8 +79,8 @@ def test_an_interrupted_report_leaves_the_earlier_one(path, monkeypatch):
 
 def test_a_bad_path_is_refused_before_any_work_and_so_is_a_repeated_id(tmp_path):
     (tmp_path / "folder.html").mkdir()
-    for name in "photo.jpg", "folder.html":
-        with pytest.raises(InputError, match=r"ends in \.html"):
+    for name, cause in ("photo.jpg", r"ends in \.html"), ("folder.html", "is a folder"):
+        with pytest.raises(InputError, match=cause):
             write_report(iter(pytest.fail, None), tmp_path / name)
     with pytest.raises(InputError, match="two images have the id 7"):
         write_report([explanation(id=7)] * 2, tmp_path / "report.html")

@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 from capblocks.bench.table import describe_setup
 from capblocks.errors import InputError, import_extra
+from capblocks.files import replacing
+from capblocks.outputs import Kind, check_output
 
 if TYPE_CHECKING:
     from capblocks.bench.results import Report
 
 _STYLES = {"eager": ("#0072b2", "o", -0.18), "compiled": ("#d55e00", "D", 0.18)}
 _INCHES_A_ROW = 0.24
+_CREATOR = "A plot drawn by capblocks.bench"
 
 
 def check_plot_path(path: Path) -> None:
     """Raise if a plot couldn't be saved there, so that a caller can ask before it measures."""
-    formats = _new_figure().canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
+    _new_figure()
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"can't tell a plot's format from {path}; end it in .png, .svg or .pdf")
     if not path.parent.is_dir():
         raise InputError(f"can't write {path}: there is no folder {path.parent}")
+    check_output(path, Kind("a plot", lambda plot: _CREATOR.encode() in plot.read_bytes()))
 
 
 def save_plot(report: Report, path: Path) -> None:
@@ -54,7 +58,9 @@ def save_plot(report: Report, path: Path) -> None:
     figure.legend(loc="outside lower right", ncols=2, frameon=False)
     figure.suptitle(describe_setup(report), fontsize=10)
     try:
-        figure.savefig(path, dpi=130)
+        with replacing(path) as draft:
+            kind = path.suffix[1:].lower()
+            figure.savefig(draft, format=kind, dpi=130, metadata={"Creator": _CREATOR})
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}") from error
 

@@ -1,5 +1,7 @@
 """A common space for images and captions."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -47,6 +49,8 @@ class VisualSemanticEmbedding(nn.Module):
         torch.Size([2, 5])
     """
 
+    feature_moments: Tensor | None
+
     def __init__(
         self,
         vocab_size: int,
@@ -68,11 +72,35 @@ class VisualSemanticEmbedding(nn.Module):
         self.lstm = LSTMCell(word_dim, dim, **factory)
         self.caption_projection = Linear(dim, dim, **factory)
         self.dropout = Dropout(dropout)
+        self.register_buffer("feature_moments", None)
+
+    @torch.no_grad()
+    def standardize_like(self, features: Tensor) -> None:
+        """Subtract these images' mean from all that follow, and divide by their spread.
+
+        Call it before training, with pooled features ``[images, feature_dim]``. Features that share
+        a large offset otherwise give nearly equal vectors, and the hinge loss stalls.
+        """
+        check_shape("features", features, "images", self.image_projection.in_features)
+        mean = (features := features.double()).mean(0)
+        spread = (features - mean).square().mean().sqrt()
+        moments = torch.stack([mean, spread.where(spread > 0, 1).expand_as(mean)])
+        self.feature_moments = moments.to(self.image_projection.weight)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
+        # Weights go with the moments that they were trained on, or with none.
+        saved, weight = state.get(f"{prefix}feature_moments"), self.image_projection.weight
+        if saved is not None or f"{prefix}image_projection.weight" in state:
+            self.feature_moments = None if saved is None else weight.new_empty(2, weight.shape[1])
+        super()._load_from_state_dict(state, prefix, *args)
 
     def embed_images(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         features = checked_features(features, mask, self.image_projection.in_features)
         mask = explicit_if_empty(mask, features)
-        vectors = self.image_projection(self.dropout(masked_mean(features, mask)))
+        pooled = masked_mean(features, mask)
+        if self.feature_moments is not None:
+            pooled = (pooled - self.feature_moments[0]) / self.feature_moments[1]
+        vectors = self.image_projection(self.dropout(pooled))
         return _unit(vectors, None if mask is None else mask.any(-1))
 
     def embed_captions(self, tokens: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from capblocks.cli import bench, caption, demo, prepare, score, train
-from capblocks.errors import InputError, MissingExtraError
+from capblocks.errors import InputError, MissingExtraError, is_out_of_memory
 
 app = typer.Typer(
     help="Prepare data, train captioners, caption photos, score captions and time blocks.",
@@ -27,6 +27,15 @@ for command in (
 ):
     app.command()(command)
 
+_TO_SAVE_MEMORY = {
+    "prepare": "lower --batch-size, or choose a smaller --backbone",
+    "train": "split each batch with --set accumulate=4, which resumes the run, or lower "
+    "xe_batch_size, scst_batch_size, embedding_batch_size or model.dim",
+    **dict.fromkeys(("caption", "evaluate"), "lower --batch-size, --beams or --max-length"),
+    "score": "lower the number of images that are scored at once",
+    "bench": "choose a lower --size",
+}
+
 
 def _print_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
     print(f"warning: {message}", file=sys.stderr)
@@ -36,5 +45,10 @@ def main() -> None:
     warnings.showwarning = _print_warning
     try:
         app()
-    except (InputError, MissingExtraError, OSError) as error:
+    except (InputError, MissingExtraError, OSError, MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            advice = _TO_SAVE_MEMORY.get(sys.argv[1], "close other programs")
+            sys.exit(f"error: out of memory; {advice}")
+        if isinstance(error, RuntimeError):
+            raise
         sys.exit(f"error: {error}")

@@ -11,6 +11,10 @@ Join = Annotated[
     Literal["auto", "id", "name"],
     Option(parser=str, metavar="auto|id|name", help="Whether a bare 7 is the id 7 or 7.jpg."),
 ]
+Column = Annotated[
+    list[str] | None,
+    Option(metavar="ROLE=NAME", help="The field that is the image, id, text or split; repeat it."),
+]
 Quiet = Annotated[bool, Option("--quiet", help="Hide progress.")]
 
 

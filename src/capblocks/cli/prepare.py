@@ -1,15 +1,17 @@
 """``capblocks prepare``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Device, Join, Quiet, assignments
+from capblocks.cli.options import Column, Device, Join, Quiet, assignments
 
 
 def prepare(
-    captions: Annotated[Path, Argument(help="COCO, Karpathy, Flickr, CSV or JSON Lines.")],
+    captions: Annotated[
+        list[Path], Argument(help="A table, JSON, a folder, or a dataset's Parquet files.")
+    ],
     out: Annotated[Path, Option(help="The folder to write.")],
     images: Annotated[Path | None, Option(help="The folder of photos.")] = None,
     features: Annotated[Path | None, Option(help="Precomputed features.")] = None,
@@ -25,8 +27,13 @@ def prepare(
     detector: Annotated[
         str | None, Option(help="A detector for spatial triplets, as facebook/detr-resnet-50.")
     ] = None,
+    column: Column = None,
     join: Join = "auto",
     device: Device = None,
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16"], Option(help="Of the backbone.")
+    ] = "auto",
+    batch_size: Annotated[int | None, Option(help="The photos that it takes at once.")] = None,
     quiet: Quiet = False,
 ) -> None:
     """Join captions with photos or features into a dataset. The same command again resumes."""
@@ -34,7 +41,7 @@ def prepare(
     from capblocks.data.summary import describe
 
     dataset = prepare(
-        captions,
+        captions if len(captions) > 1 else captions[0],
         out,
         images=images,
         features=features,
@@ -43,8 +50,11 @@ def prepare(
         triplets=triplets,
         triplet_labels=triplet_labels,
         detector=detector,
+        columns=assignments("--column", column),
         join=join,
         device=device,
+        precision=precision,
+        batch_size=batch_size,
         progress=not quiet,
     )
     print(describe(dataset))

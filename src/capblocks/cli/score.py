@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from capblocks.cli.options import Join
+from capblocks.cli.options import Column, Join, assignments
 from capblocks.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def score(
     per_image: Annotated[Path | None, Option(help="Write each image's scores as JSON.")] = None,
     against: Annotated[Path | None, Option(help="Other results, for a paired test.")] = None,
     corpus: Annotated[Path | None, Option(help="Captions for CIDEr-D's frequencies.")] = None,
+    column: Column = None,
     join: Join = "auto",
     meteor: Annotated[bool, Option("--meteor", help="Add METEOR, which needs Java.")] = False,
     spice: Annotated[bool, Option("--spice", help="Add SPICE, which needs Java.")] = False,
@@ -33,20 +34,19 @@ def score(
     from capblocks import metrics
     from capblocks.data.catalogue import Catalogue
     from capblocks.data.readers import read_captions
-    from capblocks.files import write_json
+    from capblocks.outputs import check_output, json_rows, write_rows
 
-    inputs = [path.resolve() for path in (references, results, against, corpus) if path]
-    if per_image and (per_image.is_dir() or per_image.resolve() in inputs):
-        raise InputError(
-            f"{per_image} is a folder or one of the inputs; give --per-image a new file"
-        )
-    images = read_captions(references)
+    per_image_scores = json_rows("a file of per-image scores", "image_id", "BLEU-1")
+    if per_image:
+        check_output(per_image, per_image_scores)
+    columns = assignments("--column", column)
+    images = read_captions(references, columns)
     truths, catalogue = _captions_of(images), Catalogue(images, join)
     ours = catalogue.results(results, references)
     theirs = catalogue.results(against, references) if against else None
     options: dict[str, Any] = {"meteor": meteor, "spice": spice, "java_timeout": java_timeout}
     if corpus:
-        options["corpus"] = _captions_of(read_captions(corpus))
+        options["corpus"] = _captions_of(read_captions(corpus, columns))
 
     with _naming(f"can't score {results}" + (f" with --corpus {corpus}" if corpus else "")):
         scores = metrics.score(truths, ours, **options)
@@ -55,11 +55,8 @@ def score(
         with _naming(f"can't compare {results} with {against}"):
             differences = metrics.compare(scores, metrics.score(truths, theirs, **options))
     if per_image:
-        rows = scores.per_image.items()
-        try:
-            write_json(per_image, [{"image_id": image, **row} for image, row in rows])
-        except OSError as error:
-            raise InputError(f"can't write {per_image}: {error.strerror}") from error
+        rows = [{"image_id": image, **row} for image, row in scores.per_image.items()]
+        write_rows(per_image, per_image_scores, rows)
     print_scores(scores, as_json, differences)
 
 

@@ -1,113 +1,123 @@
-"""The images of a caption file: finding them by id or name, and sorting them into splits."""
+"""The images of a caption file, found under whichever ids or names another file uses."""
 
-import random
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from capblocks.data.readers import (
-    PHOTO_SUFFIXES,
-    CaptionedImage,
-    image_key,
-    read_results,
-    read_split,
-)
+from capblocks.data.names import Name, Names
+from capblocks.data.readers import CaptionedImage, read_results
+from capblocks.data.readers.keys import is_photo_name
 from capblocks.errors import InputError
 
 T = TypeVar("T")
 Join = Literal["auto", "id", "name"]
 
-_SPLIT_NAMES = {"dev": "val", "valid": "val", "validation": "val", "restval": "train"}
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_HOLD_OUT_FROM = 0.1, 1000, 10
-
-
-def split_name(name: str) -> str:
-    return _SPLIT_NAMES.get(name.lower(), name.lower())
+_name = lru_cache(maxsize=1)(Name.of)  # a record is asked about just before it is joined
 
 
 def name_of(image: CaptionedImage) -> str:
     return image.file_name or str(image.id)
 
 
-def _is_file_name(name: int | str) -> bool:
-    return Path(str(name)).suffix.lower() in PHOTO_SUFFIXES
-
-
 class Catalogue:
-    """Finds images under whichever of their ids or file names another file uses."""
+    """All of a file's images. Those that aren't ``wanted`` still keep their names to themselves."""
 
-    def __init__(self, images: Sequence[CaptionedImage], join: Join = "auto") -> None:
+    def __init__(
+        self,
+        images: Sequence[CaptionedImage],
+        join: Join = "auto",
+        wanted: Collection[int] | None = None,
+    ) -> None:
         if join not in ("auto", "id", "name"):
             raise InputError(f"join must be auto, id or name, got {join!r}")
         self.images, self.join = images, join
-        self._by_id: dict[str, list[int]] = defaultdict(list)
-        self._by_name: dict[str, list[int]] = defaultdict(list)
-        for row, image in enumerate(images):
-            self._by_id[image_key(image.id)].append(row)
-            self._by_name[image_key(name_of(image))].append(row)
+        self.wanted = range(len(images)) if wanted is None else wanted
 
-    def __contains__(self, key: object) -> bool:
-        return key in self._by_id or key in self._by_name
+    @cached_property
+    def names(self) -> Names:
+        return Names(map(name_of, self.images))
+
+    @cached_property
+    def ids(self) -> Names:
+        alike = all(image.file_name in (None, image.id) for image in self.images)
+        return self.names if alike else Names(image.id for image in self.images)
+
+    def __contains__(self, name: object) -> bool:
+        return any(row in self.wanted for row in self.candidates(str(name)))
+
+    def candidates(self, id_or_name: int | str, join: Join | None = None) -> list[int]:
+        """The positions of the images that an id or a name could mean."""
+        name, join = _name(id_or_name), join or self.join
+        if is_photo_name(name.file):
+            ids = [row for row in self.ids.closest(name) if self.ids.names[row] == name]
+            return ids or self.names.closest(name)
+        indexes = {"id": [self.ids], "name": [self.names], "auto": [self.ids, self.names]}[join]
+        return list(dict.fromkeys(row for index in indexes for row in index.closest(name)))
 
     def find(self, name: int | str, where: str | Path, join: Join | None = None) -> int | None:
         """The position of the one image that an id or a name means, or ``None`` if none has it."""
-        key = image_key(name)
-        with_id, with_name = self._by_id.get(key, []), self._by_name.get(key, [])
-        either = list(dict.fromkeys(with_id + with_name))
-        if _is_file_name(name):
-            exact = [r for r in either if name in (self.images[r].id, self.images[r].file_name)]
-            rows = exact or with_name
-        else:
-            rows = {"id": with_id, "name": with_name, "auto": either}[join or self.join]
-        if len(rows) > 1:
+        if len(rows := self.candidates(name, join)) > 1:
             choices = " or ".join(_described(self.images[row]) for row in rows[:2])
-            hint = "" if rows in (with_id, with_name) else "; say which with --join id or name"
+            settled = rows not in (self.candidates(name, "id"), self.candidates(name, "name"))
+            hint = "; say which with --join id or name" if settled else ""
             raise InputError(f"{where}: image {name!r} is ambiguous: it could be {choices}{hint}")
         return rows[0] if rows else None
 
     def each_once(
         self, records: Iterable[tuple[str, T]], source: Path, what: str
     ) -> Iterator[tuple[int, T]]:
-        """Pass on the records of these images, and require exactly one for each."""
-        lacking = set(range(len(self.images)))
-        for key, record in records:
-            if (row := self.find(key, source)) is None:
+        """Pass on the records of the wanted images, and require exactly one for each."""
+        taken: dict[int, str] = {}
+        for name, record in records:
+            if name not in self or (row := self.find(name, source)) is None:
                 continue
-            if row not in lacking:
-                raise InputError(f"{source}: {name_of(self.images[row])} has {what} twice")
-            lacking.remove(row)
-            yield row, record
-        if lacking:
+            if row not in taken:
+                taken[row] = name
+                yield row, record
+            elif Names([taken[row], name]).closest(self.names.names[row]) != [0]:
+                raise InputError(
+                    f"{source}: {name_of(self.images[row])} has {what} twice, "
+                    f"as {taken[row]} and as {name}"
+                )
+        if lacking := [row for row in self.wanted if row not in taken]:
             others = f" and {len(lacking) - 1:,} more" if len(lacking) > 1 else ""
-            raise InputError(
-                f"{source}: no {what} for {name_of(self.images[min(lacking)])}{others}"
-            )
+            raise InputError(f"{source}: no {what} for {name_of(self.images[lacking[0]])}{others}")
 
-    def split_by(self, lists: Mapping[str, Path], captions: Path) -> list[CaptionedImage]:
-        """The images that the split files name, each with its split."""
-        splits: dict[int, tuple[str, Path]] = {}
-        for split, path in lists.items():
-            for entry in read_split(path):
-                row = self.find(entry, path)
-                if row is None or not self.images[row].captions:
-                    raise InputError(f"{path}: {entry} has no captions in {captions}")
-                other, other_path = splits.setdefault(row, (split_name(split), path))
-                if other != split_name(split):
-                    raise InputError(
-                        f"{path}: {entry} is in two splits, {split} and {other} ({other_path})"
-                    )
-        return [replace(self.images[row], split=splits[row][0]) for row in sorted(splits)]
+    def matches(self, others: Sequence[str], source: Path) -> dict[int, int]:
+        """For each wanted image that has one, which of these file names is its own.
+
+        Each of the two must be the other's closest.
+        """
+        theirs, found = Names(others), {}
+        for row in self.wanted:
+            name = self.names.names[row]
+            closest = theirs.closest(name)
+            rivals = {other: self.names.closest(theirs.names[other]) for other in closest[:2]}
+            if not any(row in rows for rows in rivals.values()):
+                continue
+            if len(closest) > 1:
+                raise InputError(
+                    f"{source}: {name_of(self.images[row])} could be "
+                    f"{others[closest[0]]} or {others[closest[1]]}"
+                )
+            if different := [r for r in rivals[closest[0]] if self.names.names[r] != name]:
+                raise InputError(
+                    f"{source}: {others[closest[0]]} could be "
+                    f"{name_of(self.images[row])} or {name_of(self.images[different[0]])}"
+                )
+            found[row] = closest[0]
+        return found
 
     def results(self, path: Path, captions: Path) -> dict[int | str, str]:
         """The captions of a results file, under these images' ids."""
         results = read_results(path)
         # In COCO results a bare 7 is an id. Only if some aren't ids could it also mean 7.jpg.
-        bare = [image_key(name) for name in results if not _is_file_name(name)]
-        stems = any(key in self._by_name and key not in self._by_id for key in bare)
+        stems = any(self.candidates(n, "name") and not self.candidates(n, "id") for n in results)
         join = "id" if self.join == "auto" and not stems else self.join
         joined: dict[int | str, str] = {}
+        unusable = set()
         for number, (name, caption) in enumerate(results.items(), 1):
             where = f"{path}, result {number}"
             if (row := self.find(name, where, join)) is None:
@@ -116,25 +126,16 @@ class Catalogue:
                 raise InputError(
                     f"{where}: image {name!r} is id {image.id!r}, which already has a result"
                 )
-            if not image.captions:
+            if not (image.captions or image.flagged):
                 raise InputError(f"{where}: image {name!r} has no reference captions in {captions}")
             joined[image.id] = caption
-        return joined
+            unusable |= set() if image.captions else {image.id}
+        if unusable:
+            why = f"all of their references in {captions} are flagged"
+            warnings.warn(f"{path}: left out {len(unusable):,} results, as {why}", stacklevel=2)
+        return {image: caption for image, caption in joined.items() if image not in unusable}
 
 
 def _described(image: CaptionedImage) -> str:
     has_both = image.file_name not in (None, image.id)
     return f"id {image.id!r} ({image.file_name})" if has_both else name_of(image)
-
-
-def hold_out_validation(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
-    """Move a fixed random tenth of the training images, 1,000 at most, to ``val``."""
-    train = [row for row, image in enumerate(images) if image.split == "train"]
-    if len(train) < _FEWEST_TO_HOLD_OUT_FROM:
-        return list(images)
-    count = min(_MOST_HELD_OUT, max(2, round(_HELD_OUT_SHARE * len(train))))
-    train.sort(key=lambda row: image_key(name_of(images[row])))
-    held = set(random.Random(0).sample(train, count))
-    return [
-        replace(image, split="val") if row in held else image for row, image in enumerate(images)
-    ]

@@ -1,57 +1,69 @@
 """Finding photos on disk."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
-from capblocks.data.catalogue import name_of
-from capblocks.data.readers import PHOTO_SUFFIXES, CaptionedImage, image_key
+from capblocks.data.catalogue import Catalogue, name_of
+from capblocks.data.names import Name
+from capblocks.data.readers.files import files_under
+from capblocks.data.readers.keys import is_photo_name
 from capblocks.errors import InputError
 
-
-def photos_under(folder: Path) -> list[Path]:
-    """The photos in a folder and its subfolders, by name, without hidden files."""
-    if not folder.is_dir():
-        raise InputError(f"there is no folder of photos at {folder}")
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PHOTO_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    )
+_TABLES = {".csv", ".tsv", ".json", ".jsonl"}  # expected beside photos, so no cause for alarm
 
 
-def expand_photos(paths: Iterable[str | Path]) -> list[Path]:
-    """The photos that a list of files and folders names, each once."""
-    photos = []
+def expand_photos(paths: Iterable[str | Path], progress: bool) -> dict[Path, str]:
+    """The photos that a list of files and folders names, each once, with a name of its own.
+
+    That is its path within the folder that was given, or its whole path if two would share one.
+    """
+    found: dict[Path, tuple[Path, str]] = {}
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"there is no photo or folder at {path}")
-        if not (found := photos_under(path) if path.is_dir() else [path]):
-            raise InputError(f"{path} holds no photos")
-        photos += found
-    return list({photo.absolute(): photo for photo in photos}.values())
+        folder = path if path.is_dir() else path.parent
+        for photo in _photos_under(path, progress) if path.is_dir() else [path]:
+            found.setdefault(photo.absolute(), (photo, photo.relative_to(folder).as_posix()))
+    uses = Counter(name for _, name in found.values())
+    return {photo: name if uses[name] == 1 else str(photo) for photo, name in found.values()}
 
 
-def locate_photos(folder: Path, images: Sequence[CaptionedImage]) -> list[Path]:
-    """Each image's photo: where the caption file says, or else the one file with its key."""
-    by_key: dict[str, list[Path]] | None = None
-    located = []
-    for image in images:
-        name = Path(name_of(image).replace("\\", "/"))
+def _photos_under(folder: Path, progress: bool) -> list[Path]:
+    files, skipped = files_under(folder)
+    if not (photos := [file for file in files if is_photo_name(file.name)]):
+        raise InputError(f"{folder} holds no photos")
+    kinds = Counter(f.suffix.lower() or "unsuffixed" for f in files if not is_photo_name(f.name))
+    kinds += Counter("hidden" if path.name.startswith(".") else "unreachable" for path in skipped)
+    if kinds.keys() - (set() if progress else _TABLES):
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+        message = (
+            f"{folder}: skipped {kinds.total():,} besides the {len(photos):,} photos: {counts}"
+        )
+        warnings.warn(message, stacklevel=2)
+    return photos
+
+
+def locate_photos(folder: Path, catalogue: Catalogue) -> list[Path]:
+    """Each wanted image's photo: where its name says, or else the one file that it can mean."""
+    if not folder.is_dir():
+        raise InputError(f"there is no folder of photos at {folder}")
+    names = {row: Path(name_of(catalogue.images[row])) for row in catalogue.wanted}
+    located = {
+        row: folder / name
+        for row, name in names.items()
         # A caption file may not point outside the folder.
-        if not name.is_absolute() and ".." not in name.parts and (folder / name).is_file():
-            located.append(folder / name)
-            continue
-        if by_key is None:
-            by_key = defaultdict(list)
-            for photo in photos_under(folder):
-                by_key[image_key(photo.name)].append(photo)
-        matches = by_key[image_key(name.name)]
-        if not matches:
-            raise InputError(f"{folder} has no photo for {name_of(image)}")
-        if len(matches) > 1:
-            raise InputError(f"{name_of(image)} could be {matches[0]} or {matches[1]}")
-        located.append(matches[0])
-    return located
+        if not name.is_absolute() and ".." not in name.parts and (folder / name).is_file()
+    }
+    if lacking := [row for row in names if row not in located]:
+        files = (file for file in files_under(folder)[0] if is_photo_name(file.name))
+        photos = [file.relative_to(folder).as_posix() for file in files]
+        matches = Catalogue(catalogue.images, wanted=lacking).matches(photos, folder)
+        for row in lacking:
+            # A photo outside any folder doesn't stand in for one that its own folder lacks.
+            has_own = any((folder / own).is_dir() for own in Name.of(str(names[row])).folders[-1:])
+            if row not in matches or (has_own and "/" not in photos[matches[row]]):
+                raise InputError(f"{folder} has no photo for {name_of(catalogue.images[row])}")
+            located[row] = folder / photos[matches[row]]
+    return [located[row] for row in names]

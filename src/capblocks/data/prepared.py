@@ -8,16 +8,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from capblocks.data.catalogue import split_name
 from capblocks.data.examples import Example
 from capblocks.data.extractors.protocol import TOP_TRIPLETS
 from capblocks.data.readers import CaptionedImage, Triplet
-from capblocks.data.region_store import BOXES, FEATURES, Stored
+from capblocks.data.region_store import BOXES, FEATURES, JOURNAL, Stored, is_journal
+from capblocks.data.splits import split_name
 from capblocks.errors import InputError
-from capblocks.files import read_json, read_versioned, versioned, write_json
+from capblocks.files import (
+    bytes_digest,
+    describes,
+    digest,
+    read_json,
+    read_versioned,
+    versioned,
+    write_json,
+)
+from capblocks.outputs import VISIBLE, Kind
 
-FORMAT_VERSION = 1
 DESCRIPTION, IMAGES, TRIPLETS = "dataset.json", "images.json", "triplets.bin"
+DATASET = Kind(
+    "a dataset",
+    lambda folder: (
+        describes(folder / DESCRIPTION, "dataset")
+        if (folder / DESCRIPTION).exists()
+        else is_journal(folder / JOURNAL)
+    ),
+    VISIBLE,
+)
 
 # Positions in the description's list of labels; −1 past an image's last triplet.
 _TRIPLET = np.dtype([("labels", "<i4", 3), ("score", "<f4")])
@@ -36,6 +53,9 @@ class TripletTable:
             for *labels, score in triplets
         ]
 
+    def digest(self) -> str:
+        return digest([list(self.labels), bytes_digest(self.rows)])
+
 
 def write_dataset(
     folder: Path,
@@ -46,14 +66,15 @@ def write_dataset(
 ) -> None:
     """Write what accompanies the features. The description comes last and marks completion."""
     records = [
-        {**vars(image), "start": entry.start, "regions": entry.regions, "labels": entry.labels}
+        {name: getattr(image, name) for name in ("id", "file_name", "captions", "split")}
+        | {"start": entry.start, "regions": entry.regions, "labels": entry.labels}
         for image, entry in zip(images, regions, strict=True)
     ]
     write_json(folder / IMAGES, records, indent=None)
     if triplets is not None:
         triplets.rows.tofile(folder / TRIPLETS)
     description |= {"triplet_labels": None if triplets is None else list(triplets.labels)}
-    write_json(folder / DESCRIPTION, versioned("dataset", FORMAT_VERSION, description))
+    write_json(folder / DESCRIPTION, versioned("dataset", description))
 
 
 class PreparedDataset:
@@ -61,8 +82,9 @@ class PreparedDataset:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        description = read_versioned(self.folder / DESCRIPTION, "dataset", FORMAT_VERSION)
+        description = read_versioned(self.folder / DESCRIPTION, "dataset")
         self.records: list[dict[str, Any]] = read_json(self.folder / IMAGES)
+        self.format_version: int = description["format_version"]
         try:
             self.preprocessing: dict[str, Any] = description["preprocessing"]
             self.fingerprint: str = description["fingerprint"]

@@ -1,7 +1,6 @@
 """Built-in scenes: two coloured shapes, their true scene graph, and five captions."""
 
 import csv
-import io
 import random
 import re
 from itertools import product
@@ -10,7 +9,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from capblocks.files import write_json
+from capblocks.files import read_json, write_json
+from capblocks.outputs import Kind, check_output
 
 SIZE = 96
 COLOURS = {
@@ -76,8 +76,10 @@ def write_scenes(folder: Path, counts: dict[str, int], seed: int = 0) -> dict[st
         if colour != other_colour
     ]
     rng.shuffle(arrangements)
+    own_files = "captions.csv", "scene_graphs.json", *(f"{split}-*.png" for split in counts)
+    check_output(folder, Kind("a set of scenes", _holds_scenes, own_files))
     folder.mkdir(parents=True, exist_ok=True)
-    scenes, rows = {}, [("file_name", "caption", "split")]
+    scenes, photos, rows = {}, {}, [("file_name", "caption", "split")]
     for part, (split, count) in enumerate(counts.items()):
         # Each split after the first keeps a tenth of the arrangements to itself.
         own = [
@@ -85,21 +87,21 @@ def write_scenes(folder: Path, counts: dict[str, int], seed: int = 0) -> dict[st
         ]
         for number in range(count):
             name, scene = f"{split}-{number:04}.png", own[number % len(own)]
-            _save(_draw(scene, rng), folder / name)
-            scenes[name] = scene
+            scenes[name], photos[name] = scene, _draw(scene, rng)
             rows += [(name, _caption(scene, sentence, rng), split) for sentence in _SENTENCES]
+    graphs = {name: scene.graph() for name, scene in scenes.items()}
+    write_json(folder / "scene_graphs.json", graphs, indent=None)  # first: it marks the folder
     with (folder / "captions.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
-    graphs = {name: scene.graph() for name, scene in scenes.items()}
-    write_json(folder / "scene_graphs.json", graphs, indent=None)
+    for name, photo in photos.items():
+        photo.save(folder / name, compress_level=1)
     return scenes
 
 
-def _save(photo: Image.Image, path: Path) -> None:
-    """An identical file is left untouched, so that a dataset prepared from it stays current."""
-    photo.save(content := io.BytesIO(), "PNG", compress_level=1)
-    if not path.exists() or path.read_bytes() != content.getvalue():
-        path.write_bytes(content.getvalue())
+def _holds_scenes(folder: Path) -> bool:
+    objects = {f"{colour} {shape}" for colour in COLOURS for shape in SHAPES}
+    graphs = dict(read_json(folder / "scene_graphs.json"))
+    return bool(graphs) and all(graph[0][0] in objects for graph in graphs.values())
 
 
 def _caption(scene: Scene, sentence: str, rng: random.Random) -> str:

@@ -9,6 +9,7 @@ from capblocks.decoding.attention import attentive_step
 from capblocks.decoding.constraints import LAST_RESORT, Constraints
 from capblocks.decoding.protocol import Captioner, Decoded, leading_tensor
 from capblocks.decoding.teacher_forcing import previous_tokens
+from capblocks.errors import InputError
 from capblocks.ops.choose import top_k
 from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.log_probs import head_logits, log_normalizer
@@ -17,6 +18,9 @@ from capblocks.ops.recurrence import recurrence
 from capblocks.ops.scan import scan
 from capblocks.ops.trees import select
 from capblocks.ops.unfinished import images_to_keep
+
+# Dividing by a higher power of the length would make a forbidden ending look likely.
+_MOST_LENGTH_PENALTY = 5
 
 
 @torch.no_grad()
@@ -42,7 +46,7 @@ def beam_search(
     Args:
         beams: How many hypotheses to keep for each image.
         n_best: How many captions to return, at most ``beams``.
-        length_penalty: :math:`\alpha`. Larger values favour longer captions.
+        length_penalty: :math:`\alpha`, from −5 to 5. Larger values favour longer captions.
         return_attention: Fill in :attr:`Decoded.attention`, by one more pass along the results.
 
     Example:
@@ -54,6 +58,7 @@ def beam_search(
     rules = Constraints(**constraints)
     if not 1 <= n_best <= beams:
         raise ValueError(f"n_best must be from 1 to beams, got {n_best} with beams={beams}")
+    check_length_penalty(length_penalty)
     if not return_attention:
         return _search(model, inputs, beams, n_best, length_penalty, rules)
     # Going over the winners again spares the search from keeping and reordering everyone's weights.
@@ -63,6 +68,14 @@ def beam_search(
     memory = model.encode(inputs)
     _, attention = scan(step, previous, model.start(memory, n_best), memory, found.mask)
     return found._replace(attention=attention)
+
+
+def check_length_penalty(length_penalty: float) -> None:
+    if not abs(length_penalty) <= _MOST_LENGTH_PENALTY:
+        raise InputError(
+            f"length_penalty must be from -{_MOST_LENGTH_PENALTY} to {_MOST_LENGTH_PENALTY}, "
+            f"got {length_penalty}; it is an exponent, and usually from 0 to 1"
+        )
 
 
 def _search(

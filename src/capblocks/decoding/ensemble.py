@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import eq
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from capblocks.decoding.protocol import Captioner
 from capblocks.errors import InputError
 from capblocks.ops.log_probs import apply_head
 from capblocks.ops.masked import wide_dtype
+from capblocks.provenance import same_source
 
 
 class Ensemble(nn.Module):
@@ -43,9 +45,12 @@ class Ensemble(nn.Module):
         )
         records = [getattr(member, "preprocessing", None) or {} for member in members]
         self.preprocessing = {
-            what: _common(f"source of {what}", [record.get(what) for record in records])
+            what: _common(f"source of {what}", [one.get(what) for one in records], same_source)
             for what in ("features", "triplets")
         }
+        widths = [getattr(member, "config", None) for member in members]
+        widths = [config.get("feature_dim") for config in widths if isinstance(config, dict)]
+        self.config = {"feature_dim": _common("width of features", widths)}
 
     def encode(self, inputs: Any) -> list[Any]:
         return [member.encode(inputs) for member in self.members]
@@ -93,8 +98,8 @@ class _MeanOfHeads(nn.Module):
         return logits.log_softmax(-1, dtype=wide_dtype(logits)).logsumexp(0) - math.log(len(logits))
 
 
-def _common(what: str, values: list[Any]) -> Any:
+def _common(what: str, values: list[Any], same: Callable[[Any, Any], bool] = eq) -> Any:
     known = [value for value in values if value is not None]
-    if any(value != known[0] for value in known):
+    if not all(same(value, known[0]) for value in known):
         raise InputError(f"the members of an ensemble must have the same {what.replace('_', ' ')}")
     return known[0] if known else None

@@ -31,8 +31,9 @@ def caption(
     A model trained on features or triplets from elsewhere needs those for the new photos too, as
     ``features`` and ``triplets``. The other options are those of :class:`Decoding`.
     """
-    options, paths, model = Decoding(**decoding), photo_paths(photos), load_model(model, device)
-    examples = photo_examples(model, paths, features, triplets, progress)
+    options, paths = Decoding(**decoding), photo_paths(photos, progress)
+    model = load_model(model, device)
+    examples = photo_examples(model, paths, features, triplets, options.batch_size, progress)
     captions = dict(generate(model, examples, options))
     return {path: captions[str(path)] for path in paths}
 

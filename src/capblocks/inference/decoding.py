@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from capblocks.data.examples import Example, collate_inputs
-from capblocks.decoding.beam import beam_search
+from capblocks.decoding.beam import beam_search, check_length_penalty
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.modes import evaluating
 from capblocks.decoding.protocol import Decoded
@@ -36,6 +36,7 @@ class Decoding:
     precision: Precision = "auto"
 
     def __post_init__(self) -> None:
+        check_length_penalty(self.length_penalty)
         if min(self.beams, self.max_length, self.batch_size) < 1 or self.no_repeat_ngram < 0:
             raise InputError(
                 "beams, max_length and batch_size must be at least 1 and no_repeat_ngram at least "

@@ -8,16 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from capblocks.data.catalogue import Catalogue
+from capblocks.data.catalogue import Catalogue, name_of
 from capblocks.data.examples import Example, Examples, example_at
 from capblocks.data.extractors.protocol import SceneGraphGenerator
 from capblocks.data.photo_folder import locate_photos
 from capblocks.data.prepared import PreparedDataset, Split
 from capblocks.data.readers import CaptionedImage, read_captions
+from capblocks.data.readers.captions.arrow import is_dataset, photos_in
+from capblocks.data.readers.photos import Photo
+from capblocks.errors import InputError
 from capblocks.inference.decoding import Decoding, decode_batches
 from capblocks.inference.explanation import Explanation
 from capblocks.inference.loading import load_model, vocabulary_of
-from capblocks.inference.sources import captioned_examples, open_split, photo_examples, photo_paths
+from capblocks.inference.sources import (
+    captioned_examples,
+    catalogue_of,
+    open_split,
+    photo_examples,
+    photo_paths,
+)
 from capblocks.models import CaptionModel
 from capblocks.tokens import EOS
 
@@ -27,6 +36,7 @@ def explain(
     photos: str | Path | Iterable[str | Path],
     *,
     references: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
     features: str | Path | None = None,
     triplets: str | Path | SceneGraphGenerator | None = None,
     device: torch.device | str | None = None,
@@ -35,14 +45,17 @@ def explain(
 ) -> Iterator[Explanation]:
     """As :func:`caption`, but gives an :class:`Explanation` of each photo, whose id is its path.
 
-    ``references`` is a caption file, which needn't list every photo. With ``features``, photos
-    come in the order of that file.
+    ``references`` is a caption file, which needn't list every photo, and ``columns`` is as in
+    :func:`~capblocks.data.prepare`. With ``features``, photos come in the order of that file.
     """
-    options, paths, model = Decoding(**decoding), photo_paths(photos), load_model(model, device)
-    known = {} if references is None else _references(paths, Path(references))
+    options, paths = Decoding(**decoding), photo_paths(photos, progress)
+    model = load_model(model, device)
+    known = {} if references is None else _references(paths, Path(references), columns)
     examples = (
         example._replace(captions=known.get(example.id, ()))
-        for example in photo_examples(model, paths, features, triplets, progress)
+        for example in photo_examples(
+            model, paths, features, triplets, options.batch_size, progress
+        )
     )
     return _explained(model, examples, options, {str(path): path for path in paths})
 
@@ -52,23 +65,24 @@ def explain_split(
     data: str | Path | PreparedDataset | Examples,
     split: str = "val",
     *,
-    images: str | Path | None = None,
+    images: Any = None,
     device: torch.device | str | None = None,
     progress: bool = True,
     **decoding: Any,
 ) -> Iterator[Explanation]:
     """As :func:`evaluate`, but gives an :class:`Explanation` of each image, and no scores.
 
-    A dataset holds no photos; ``images`` is their folder.
+    A dataset holds no photos; ``images`` is their folder, or the Hugging Face dataset that they
+    are in.
     """
     options, model = Decoding(**decoding), load_model(model, device)
     examples = open_split(model, data, split)
-    photos = {} if images is None else _photos(examples, Path(images))
+    photos = {} if images is None else _photos(examples, images)
     return _explained(model, captioned_examples(model, examples, progress), options, photos)
 
 
 def _explained(
-    model: Any, examples: Iterable[Example], options: Decoding, photos: Mapping[Any, Path]
+    model: Any, examples: Iterable[Example], options: Decoding, photos: Mapping[Any, Photo]
 ) -> Iterator[Explanation]:
     vocabulary, attends = vocabulary_of(model), hasattr(model, "step_with_attention")
     for batch, decoded in decode_batches(model, examples, options, return_attention=attends):
@@ -97,27 +111,29 @@ def _unpadded(name: str, weights: Tensor, example: Example) -> Tensor:
     return weights[(slice(None), *axes.get(name, []))]
 
 
-def _references(paths: Sequence[Path], file: Path) -> dict[Any, Sequence[str]]:
-    """By the longest end of a photo's path that the file has, or else by its name or number."""
-    images = read_captions(file)
-    catalogue, rows = Catalogue(images), {image.file_name: n for n, image in enumerate(images)}
-    known: dict[Any, Sequence[str]] = {}
-    for path in paths:
-        parts = path.absolute().parts
-        ends = ("/".join(parts[start:]) for start in range(len(parts)))
-        listed = next((rows[end] for end in ends if end in rows), None)
-        if (row := catalogue.find(path.name, file) if listed is None else listed) is not None:
-            known[str(path)] = images[row].captions
+def _references(
+    paths: Sequence[Path], file: Path, columns: Mapping[str, str] | None
+) -> dict[Any, Sequence[str]]:
+    images = read_captions(file, columns)
+    matches = catalogue_of(paths).matches(list(map(name_of, images)), file)
+    known = {str(paths[row]): images[listed].captions for row, listed in matches.items()}
     if not any(known.values()):
         warnings.warn(f"{file} has no captions for any of these photos", stacklevel=3)
-    return known
+    return dict(known)
 
 
-def _photos(examples: Examples, folder: Path) -> dict[Any, Path]:
+def _photos(examples: Examples, source: Any) -> dict[Any, Photo]:
     if isinstance(examples, Split):
-        records = [examples.dataset.records[row] for row in examples.rows]
-        names = {record["id"]: record["file_name"] for record in records}
+        records, rows = examples.dataset.records, examples.rows
+        images = [CaptionedImage(r["id"], r["file_name"], (), None) for r in records]
     else:
-        names = {example_at(examples, index).id: None for index in range(len(examples))}
-    images = [CaptionedImage(image, name, (), None) for image, name in names.items()]
-    return dict(zip(names, locate_photos(folder, images), strict=True))
+        rows = list(range(len(examples)))
+        ids: list[Any] = [example_at(examples, row).id for row in rows]
+        images = [CaptionedImage(image, None, (), None) for image in ids]
+    held = photos_in(source) if is_dataset(source) else {}
+    if held and (lacking := [name_of(images[r]) for r in rows if name_of(images[r]) not in held]):
+        raise InputError(f"the dataset has no photo for {lacking[0]}")
+    if held:
+        return {images[row].id: held[name_of(images[row])] for row in rows}
+    found = locate_photos(Path(source), Catalogue(images, wanted=rows))
+    return {images[row].id: photo for row, photo in zip(rows, found, strict=True)}

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from capblocks.data.readers.photos import Photo
 from capblocks.errors import InputError
 
 
@@ -25,7 +25,7 @@ class Explanation:
     words: Sequence[str]
     attention: Mapping[str, Any] = field(default_factory=dict)
     """``[words, ...]`` without padding, named as in :class:`~capblocks.AttentiveCaptioner`."""
-    photo: Image.Image | str | Path | None = None
+    photo: Image.Image | Photo | str | None = None
     boxes: Any = None
     """``[N, 4]``: left, top, right, bottom, as fractions of the photo or in its pixels."""
     labels: Sequence[str] | None = None

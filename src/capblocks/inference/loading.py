@@ -8,8 +8,10 @@ import torch
 
 from capblocks.decoding.ensemble import Ensemble
 from capblocks.errors import InputError
+from capblocks.files import describes
 from capblocks.hardware import pick_device
 from capblocks.models import CaptionModel
+from capblocks.models.storage import CONFIG
 from capblocks.text import Vocabulary
 
 
@@ -17,9 +19,8 @@ def load_model(model: CaptionModel | str | Path, device: torch.device | str | No
     if not isinstance(model, str | Path):
         return model if device is None else model.to(pick_device(device))
     in_run = Path(model) / "model"
-    return CaptionModel.from_pretrained(
-        in_run if in_run.is_dir() else model, device=pick_device(device)
-    )
+    is_run = in_run.is_dir() and not describes(Path(model) / CONFIG, "model")
+    return CaptionModel.from_pretrained(in_run if is_run else model, device=pick_device(device))
 
 
 def load_ensemble(models: Sequence[str | Path], device: torch.device | str | None) -> Any:
@@ -35,6 +36,4 @@ def vocabulary_of(model: Any) -> Vocabulary:
 
 
 def feature_dim_of(model: Any) -> int | None:
-    if isinstance(model, Ensemble):
-        return feature_dim_of(model.members[0])
-    return model.config.get("feature_dim") if isinstance(model, CaptionModel) else None
+    return model.config.get("feature_dim") if isinstance(model, CaptionModel | Ensemble) else None

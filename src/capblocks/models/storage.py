@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from capblocks.errors import InputError
-from capblocks.files import read_json, read_versioned, replacing, versioned, write_json
+from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
+from capblocks.outputs import Kind, check_output
 from capblocks.text import Vocabulary
 
-FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 VOCABULARY, PREPROCESSING = "vocab.json", "preprocessor_config.json"
+_FILES = CONFIG, WEIGHTS, VOCABULARY, PREPROCESSING
+MODEL = Kind("a model", lambda folder: describes(folder / CONFIG, "model"), _FILES)
 
 
 class SavedModel(NamedTuple):
@@ -47,22 +49,24 @@ def write_model(folder: Path, saved: SavedModel) -> None:
     config = {"architecture": saved.architecture, "arguments": saved.config}
     vocabularies = {"captions": saved.vocabulary, "triplets": saved.triplet_vocabulary}
     words = {name: None if v is None else v.words for name, v in vocabularies.items()}
+    check_output(folder, MODEL)
     folder.mkdir(parents=True, exist_ok=True)
-    # No file is replaced until all four have been written.
+    # No file is replaced until all four have been written. The last, which marks the folder as a
+    # model's, then takes its place first.
     with ExitStack() as stack:
 
         def draft(name: str) -> Path:
             return stack.enter_context(replacing(folder / name))
 
-        write_json(draft(CONFIG), versioned("model", FORMAT_VERSION, config))
         write_json(draft(VOCABULARY), words)
         write_json(draft(PREPROCESSING), saved.preprocessing)
         draft(WEIGHTS).write_bytes(weight_bytes(saved.weights))
+        write_json(draft(CONFIG), versioned("model", config))
 
 
 def read_model(name_or_path: str | Path, revision: str | None) -> SavedModel:
     folder = _local_folder(name_or_path, revision)
-    config = read_versioned(folder / CONFIG, "model", FORMAT_VERSION)
+    config = read_versioned(folder / CONFIG, "model")
     words, preprocessing = read_json(folder / VOCABULARY), read_json(folder / PREPROCESSING)
     if not isinstance(preprocessing, dict | None):
         raise InputError(f"{folder / PREPROCESSING} is damaged: it must hold an object or null")
@@ -94,7 +98,7 @@ def _local_folder(name_or_path: str | Path, revision: str | None) -> Path:
         raise InputError(f"there is no model folder at {path}")
     from huggingface_hub import snapshot_download
 
-    files = [CONFIG, WEIGHTS, VOCABULARY, PREPROCESSING]
+    files = list(_FILES)
     try:
         return Path(snapshot_download(str(name_or_path), revision=revision, allow_patterns=files))
     except Exception as error:

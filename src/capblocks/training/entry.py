@@ -97,6 +97,7 @@ def train(
     identity = {
         "data": digest([prepared and prepared.fingerprint, corpus.fingerprint]),
         "validation data": val and val.fingerprint,
+        "inputs": digest([corpus.inputs_fingerprint, val and val.inputs_fingerprint]),
         "model": type(model).__name__,
         **{f"model.{option}": value for option, value in getattr(model, "config", {}).items()},
         "weight shapes": digest({key: value.shape for key, value in model.state_dict().items()}),

@@ -136,21 +136,29 @@ class Loop:
             share = batch.tensor_split(self.team.size)[self.team.rank]
             parts = [part.tolist() for part in share.tensor_split(min(phase.passes, len(share)))]
             plans.append((self._seed("load", phase.name, epoch, parts), parts))
-        dropout = 0.0 if phase.name == "embedding" else self.recipe.region_dropout
+        collate: Any = partial(self.corpus.even_batches, region_dropout=self.recipe.region_dropout)
+        if phase.name == "embedding":  # its loss needs all of the batch's negatives at once
+            collate = partial(_whole, self.corpus)
         workers = _LOADER_WORKERS if self.team.device.type == "cuda" else 0
         return torch.utils.data.DataLoader(
             plans,  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=partial(_load, self.corpus, dropout),
+            collate_fn=partial(_load, collate),
             num_workers=workers,
             pin_memory=workers > 0,
         )
 
 
-def _load(corpus: Corpus, dropout: float, plan: tuple[int, list[list[int]]]) -> list[Batch]:
+def _whole(corpus: Corpus, images: list[int]) -> list[Batch]:
+    return [corpus.batch(images)]
+
+
+def _load(
+    collate: Callable[[list[int]], list[Batch]], plan: tuple[int, list[list[int]]]
+) -> list[Batch]:
     seed, parts = plan
     set_seed(seed)  # a user's dataset may augment its images at random
-    return [corpus.batch(part, dropout) for part in parts]
+    return [batch for part in parts for batch in collate(part)]
 
 
 def _means(sums: dict[str, float]) -> dict[str, float]:

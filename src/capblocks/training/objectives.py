@@ -82,9 +82,10 @@ class EmbeddingObjective(nn.Module):
 
     def forward(self, inputs: Any, captions: Tensor, image_index: Tensor) -> dict[str, Tensor]:
         features, mask, _ = Inputs.of(inputs)
-        images, texts = self.network(features, captions, mask)
         rows, slots = (captions[..., 0] != PAD).nonzero(as_tuple=True)
-        pairs = images[rows], texts[rows, slots], image_index[rows]
+        images = self.network.embed_images(features, mask)
+        texts = self.network.embed_captions(captions[rows, slots][None])[0]
+        pairs = images[rows], texts, image_index[rows]
         loss = self.hinge(*map(_from_all_processes, pairs))
         return {"loss": loss, "count": torch.ones_like(loss)}
 

@@ -17,7 +17,13 @@ from capblocks.training.objectives import (
     SelfCriticalObjective,
 )
 from capblocks.training.recipe import Phase
-from capblocks.training.validation import caption_scores, embed_images, recalls
+from capblocks.training.validation import (
+    caption_scores,
+    check_above_chance,
+    embed_images,
+    pooled_features,
+    recalls,
+)
 
 
 def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | None) -> None:
@@ -58,7 +64,8 @@ def _vision_reward(loop: Loop, phase: Phase, val: Corpus | None) -> EmbeddingRew
     network = VisualSemanticEmbedding(
         len(corpus.vocabulary), corpus.feature_dim, dim, word_dim=min(300, dim), dropout=0.1
     )
+    network.standardize_like(pooled := pooled_features(corpus, len(corpus)))
     validate = None if val is None else partial(recalls, corpus=val)
     loop.fit(phase, EmbeddingObjective(network), network, "embedding", validate)
-    loop.reseed("image embeddings")
-    return EmbeddingReward(network, embed_images(network, corpus))
+    loop.team.on_main(lambda: check_above_chance(network, corpus, val))
+    return EmbeddingReward(network, embed_images(network, pooled))

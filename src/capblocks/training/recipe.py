@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple, get_args
 
+from capblocks.decoding.beam import check_length_penalty
 from capblocks.errors import InputError
 from capblocks.hardware import Precision
 from capblocks.inference import Decoding
@@ -107,6 +108,7 @@ class Recipe:
                 raise InputError(f"{name} must be {wanted}, got {value!r}")
         if not self.xe_epochs + self.scst_epochs:
             raise InputError("xe_epochs and scst_epochs are both 0, which leaves nothing to train")
+        check_length_penalty(self.length_penalty)
         if not self.temperature:
             raise InputError("temperature must be above 0")
         if self.baseline == "leave-one-out" and self.samples < 2:

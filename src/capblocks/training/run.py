@@ -12,21 +12,22 @@ import torch
 from torch import nn
 
 from capblocks.errors import InputError
-from capblocks.files import claimed, read_json, read_versioned, replacing, versioned, write_json
+from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
 from capblocks.models import CaptionModel
 from capblocks.models.storage import WEIGHTS, read_weights, weight_bytes
+from capblocks.outputs import VISIBLE, Kind, claimed
 from capblocks.training.learner import Learner
 from capblocks.training.team import Team
 
-FORMAT_VERSION = 1
 DESCRIPTION, HISTORY, CHECKPOINT, LOGS = "run.json", "history.json", "checkpoint.pt", "tensorboard"
+RUN = Kind("a run", lambda folder: describes(folder / DESCRIPTION, "run"), VISIBLE)
 
 
 @contextmanager
 def open_run(folder: Path, identity: dict[str, Any], team: Team) -> Iterator["Run"]:
     """A new run, or an earlier one with the same ``identity``, that nobody else is writing to."""
     with ExitStack() as stack:
-        team.on_main(lambda: stack.enter_context(claimed(folder, DESCRIPTION)))
+        team.on_main(lambda: stack.enter_context(claimed(folder, RUN)))
         run = Run(folder, identity, team)
         if not run.finished:
             team.accelerator.init_trackers(LOGS)
@@ -46,7 +47,7 @@ class Run:
 
     def _open(self) -> tuple[bool, dict[str, Any]]:
         description, checkpoint = self.folder / DESCRIPTION, self.folder / CHECKPOINT
-        earlier = description.exists() and read_versioned(description, "run", FORMAT_VERSION)
+        earlier = description.exists() and read_versioned(description, "run")
         # A run that failed before it saved anything may be followed by any settings.
         has_saved = checkpoint.exists() or (self.folder / HISTORY).exists()
         if not earlier or not (earlier["finished"] or has_saved):
@@ -69,7 +70,7 @@ class Run:
 
     def _describe(self, *, finished: bool) -> None:
         content = {"finished": finished, "identity": self.identity}
-        write_json(self.folder / DESCRIPTION, versioned("run", FORMAT_VERSION, content))
+        write_json(self.folder / DESCRIPTION, versioned("run", content))
 
     def epochs_of(self, phase: str) -> list[dict[str, Any]]:
         return [entry for entry in self.history if entry["phase"] == phase]

@@ -6,12 +6,12 @@ import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from capblocks.data.readers.photos import Photo
 from capblocks.errors import InputError
 from capblocks.inference import Explanation
 from capblocks.viz.layout import (
@@ -37,7 +37,7 @@ class Card(NamedTuple):
     words: list[str]  # HTML; empty if the model gave no weights
     triplets: list[str]
     references: Sequence[str]
-    photo: Image.Image | str | Path | None
+    photo: Image.Image | Photo | str | None
     boxes: np.ndarray | None
 
 

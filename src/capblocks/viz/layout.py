@@ -1,7 +1,6 @@
 """Where an image's regions lie, and which of them stand out. Figures and the report share this."""
 
 from math import isqrt
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from PIL import Image
 
 from capblocks.data.readers import open_photo
 from capblocks.data.readers.features.regions import grid_boxes
+from capblocks.data.readers.photos import Photo, shrunk
 from capblocks.inference import Explanation
 
 _MARKED, _FAINT = 3, 0.3  # how many stand out at most, and the least share of the strongest
@@ -23,7 +23,7 @@ class Layout(NamedTuple):
     grid: tuple[int, int] | None  # rows and columns, if the boxes tile the photo
 
 
-def lay_out(photo: Image.Image | str | Path | None, boxes: np.ndarray | None, side: int) -> Layout:
+def lay_out(photo: Image.Image | Photo | str | None, boxes: np.ndarray | None, side: int) -> Layout:
     """Shrink the photo to at most ``side`` pixels, or make a blank one, and place boxes on it."""
     in_pixels = boxes is not None and boxes.max(initial=0) > _LARGEST_FRACTION
     if photo is None:
@@ -33,7 +33,7 @@ def lay_out(photo: Image.Image | str | Path | None, boxes: np.ndarray | None, si
     else:
         picture = photo.convert("RGB") if isinstance(photo, Image.Image) else open_photo(photo)
         size = np.array(picture.size)
-        picture.thumbnail((side, side))
+        picture = shrunk(picture, side)
     if boxes is None or not len(boxes):
         return Layout(picture, None, None)
     boxes = (boxes / np.tile(size, 2) if in_pixels else boxes).clip(0, 1)

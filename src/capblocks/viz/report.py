@@ -14,10 +14,17 @@ from capblocks.errors import InputError
 from capblocks.files import replacing
 from capblocks.inference import Explanation
 from capblocks.metrics import Scores, score
+from capblocks.outputs import Kind, check_output, starts_with
 from capblocks.viz.cards import Card, card_html, card_of, scores_html
 
 # The longest side of a photo, by the most photos that a page may have at that size.
 _SIDES, _SMALLEST_SIDE = {200: 512, 1000: 320}, 224
+# Behind the escaping, the browser itself refuses any other script and any request.
+_OPENING = (
+    '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; img-src data:; style-src "
+)
 
 
 class Report(NamedTuple):
@@ -41,7 +48,7 @@ def write_report(
     Args:
         explanations: As from :func:`~capblocks.inference.explain`. They are read once, and only
             what the page shows of each is kept.
-        path: Ends in ``.html``. An earlier file is replaced only when the new one is whole.
+        path: Ends in ``.html``. Only an earlier report is replaced, once the new one is whole.
 
     Example:
         >>> import tempfile
@@ -51,9 +58,7 @@ def write_report(
         Report(captions={0: 'a dog'}, scores=None)
     """
     path = Path(path)
-    # The suffix also keeps a slip of the shell, as in `--report *.jpg`, from replacing a photo.
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"a report must be a file whose name ends in .html, got {path}")
+    check_report_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     cards: dict[Any, Card] = {}
     for position, explanation in enumerate(explanations):
@@ -72,6 +77,12 @@ def write_report(
             page.write(card_html(card, per_image.get(image, {}), side))
         page.write(f"</main>\n<script>{script}</script>\n</html>\n")
     return Report({image: card.caption for image, card in cards.items()}, scores)
+
+
+def check_report_path(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"a report must be a file whose name ends in .html, got {path}")
+    check_output(path, Kind("a report", lambda page: starts_with(page, _OPENING.encode())))
 
 
 def _scored(
@@ -96,13 +107,8 @@ def _asset(name: str) -> str:
 
 
 def _head(title: str, style: str, script: str) -> str:
-    # Behind the escaping, the browser itself refuses any other script and any request.
-    policy = (
-        f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
-    )
     return (
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        f'{_OPENING}{_hash(style)}; script-src {_hash(script)}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f'<link rel="icon" href="data:,">\n<title>{escape(title)}</title>\n<style>{style}</style>\n'
     )

@@ -100,6 +100,15 @@ def test_unwanted_images_are_not_decoded(write):
     assert read(first.parent, wanted={"1"}) == {"1": WITH_BOXES}
 
 
+@pytest.mark.parametrize("damaged", [row(2)[:-9], row(2)[:12], row(2).replace("\t2\t", "\t7\t")])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_damaged_row_matters_only_if_it_is_wanted(damaged, place, write):
+    path = write("".join([row(1), damaged.strip() + "\n"][:: 1 if place else -1]))
+    assert read(path, wanted={"1"}) == {"1": WITH_BOXES}
+    with pytest.raises(InputError, match=r"image 2.*truncated"):
+        read(path, wanted={"2"})
+
+
 BAD_FILES = {
     r"line 2 \(image 2\): the features contain NaN": row(1) + row(2, FEATURES * np.inf),
     "line 2.* 2 wide, but those of 1 are 3 wide": row(1) + row(2, FEATURES[:, :2]),
@@ -116,6 +125,8 @@ BAD_FILES = {
     r"found \(3,\)": saved(np.ones(3)),
     r"found \(0, 3\)": saved(np.ones((0, 3))),
     "channels-first": saved(np.ones((16, 3, 3))),
+    "looks channels-first": saved(np.ones((512, 2, 3))),
+    r"\(64, 3, 2\) looks": saved(np.ones((1, 64, 3, 2))),
     "real numbers": saved(np.array([["a"]])),
     "infinity": saved(np.float64([[1e300]])),
     "the limit for an image is 4,096": saved(np.ones((MAX_REGIONS + 1, 1))),

@@ -1,4 +1,5 @@
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
@@ -65,3 +66,39 @@ def test_postscript_is_not_a_photo(tmp_path):
 
 def test_real_photos(real_data):
     assert [open_photo(path).mode for path in (real_data / "coco/photos").iterdir()] == ["RGB"] * 24
+
+
+RAMP = np.linspace(0, 1, 256).reshape(16, 16)
+
+
+@pytest.mark.parametrize(
+    ("levels", "suffix"),
+    [
+        *((np.rint(RAMP * (2**bits - 1)).astype(np.uint16), "png") for bits in (8, 10, 12, 14, 16)),
+        *((np.rint(RAMP * (2**bits - 1)).astype(np.int32), "tif") for bits in (8, 12, 16, 30)),
+        (np.rint(RAMP * 4000 - 1000).astype(np.int32), "tif"),
+        (np.float32(RAMP * 255), "tif"),
+    ],
+)
+def test_deep_greyscale_runs_from_black_to_white(levels, suffix, tmp_path):
+    Image.fromarray(levels).save(tmp_path / f"a.{suffix}")
+    shown = np.asarray(open_photo(tmp_path / f"a.{suffix}"))[..., 0]
+    np.testing.assert_array_equal(shown, np.rint(255 * RAMP))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_white_is_zero(dtype, tmp_path):
+    Image.fromarray(dtype([[0, np.iinfo(dtype).max]])).save(path := tmp_path / "a.tif")
+    black_is_zero = b"\x06\x01\x03\x00\x01\x00\x00\x00\x01"  # tag 262, one short, of value 1
+    path.write_bytes(path.read_bytes().replace(black_is_zero, black_is_zero[:-1] + b"\x00"))
+    assert np.asarray(open_photo(path))[0, :, 0].tolist() == [255, 0]
+
+
+def test_a_phones_photo_is_turned_upright_once(tmp_path):
+    photo, exif = Image.new("RGB", (64, 32), "blue"), Image.Exif()
+    photo.paste("red", (0, 0, 32, 32))
+    exif[ExifTags.Base.Orientation] = 6
+    pillow_heif.register_heif_opener()
+    photo.save(tmp_path / "a.heic", exif=exif.tobytes())
+    upright = np.asarray(open_photo(tmp_path / "a.heic"))
+    assert (upright.shape, upright[8, 16].argmax(), upright[56, 16].argmax()) == ((64, 32, 3), 0, 2)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from capblocks.data.extractors.hub import Detector, GridBackbone, hub_settings
+from capblocks.data.extractors.backbones import Detector, GridBackbone
+from capblocks.data.extractors.hub import hub_settings
 from capblocks.data.extractors.protocol import (
     TOP_TRIPLETS,
     Extracted,
@@ -20,23 +20,25 @@ from capblocks.data.extractors.protocol import (
 )
 from capblocks.data.extractors.shapes import ShapeFinder
 from capblocks.data.readers import Triplet, open_photo
+from capblocks.data.readers.photos import Photo, shrunk
 from capblocks.errors import InputError
 from capblocks.hardware import pick_device
+from capblocks.provenance import Source
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-EXTERNAL = {"kind": "external"}  # made by something that capblocks can't run again
 
 _LONGEST_SIDE = 1333  # what detectors take at most; shrinking early keeps a batch small
 _PHOTOS_AT_ONCE = {"cpu": 8}
 _PHOTOS_AT_ONCE_ON_A_GPU = 64
+_NOTHING = Extracted(np.empty((0, 0), np.float16))
 
 
-def extractor_settings(name: str) -> dict[str, Any]:
+def extractor_settings(name: str, precision: str, progress: bool) -> Source:
     """The settings for a Hub name, a local model folder, or the built-in ``shapes``."""
-    return {"kind": "shapes"} if name == "shapes" else hub_settings(name)
+    return {"kind": "shapes"} if name == "shapes" else hub_settings(name, precision, progress)
 
 
-def finds_objects(settings: dict[str, Any]) -> bool:
+def finds_objects(settings: Source) -> bool:
     return settings["kind"] in ("detector", "shapes")
 
 
@@ -48,65 +50,67 @@ class PhotoPipeline:
 
     def __init__(
         self,
-        features: dict[str, Any] | None,
-        triplets: dict[str, Any] | SceneGraphGenerator | None,
+        features: Source | None,
+        triplets: Source | SceneGraphGenerator | None,
         device: torch.device | str | None = None,
         *,
+        batch_size: int | None = None,
         progress: bool = True,
     ) -> None:
         self.device, self.progress = pick_device(device), progress
-        self.regions = None if features is None else self._build(features)
-        self.generator = triplets if callable(triplets) else None
-        self.detector = None
-        if isinstance(triplets, dict):
-            self.detector = self.regions if triplets == features else self._build(triplets)
+        usual = _PHOTOS_AT_ONCE.get(self.device.type, _PHOTOS_AT_ONCE_ON_A_GPU)
+        self.batch_size = batch_size or usual
+        self.gives_triplets = triplets is not None
+        # Features come from the first of these, and triplets from the last.
+        sources = [features] if triplets == features else [features, triplets]
+        self.extractors = [self._build(source) for source in sources if source is not None]
 
-    def _build(self, settings: dict[str, Any]) -> Extractor:
-        match settings.get("kind"):
+    def _build(self, source: Source | SceneGraphGenerator) -> Extractor:
+        if callable(source):
+            return _Generator(source)
+        match source.get("kind"):
             case "grid":
-                return GridBackbone(settings, self.device, self.progress)
+                return GridBackbone(source, self.device, self.progress)
             case "detector":
-                return Detector(settings, self.device, self.progress)
+                return Detector(source, self.device, self.progress)
             case "shapes":
-                return ShapeFinder(settings)
-        raise InputError(f"unknown kind of extractor in {settings}; upgrade capblocks")
+                return ShapeFinder()
+        raise InputError(f"unknown kind of extractor in {source}; upgrade capblocks")
 
-    def __call__(self, paths: Sequence[Path]) -> Iterator[Extracted]:
-        size = _PHOTOS_AT_ONCE.get(self.device.type, _PHOTOS_AT_ONCE_ON_A_GPU)
+    def __call__(self, photos: Sequence[Photo]) -> Iterator[Extracted]:
+        size = self.batch_size
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for start in range(0, len(paths), size):
-                batch = paths[start : start + size]
-                for path, found in zip(
-                    batch, self._extract([*pool.map(_load, batch)]), strict=True
-                ):
-                    if not np.isfinite(found.features).all():
+            coming = pool.map(self._read, photos[:size])
+            for start in range(0, len(photos), size):
+                read = [*coming]
+                coming = pool.map(self._read, photos[start + size : start + 2 * size])
+                found = [one([row[n] for row in read]) for n, one in enumerate(self.extractors)]
+                for number, (regions, graph) in enumerate(zip(found[0], found[-1], strict=True)):
+                    if not np.isfinite(regions.features).all():
                         raise InputError(
-                            f"{path}: the backbone's features aren't finite in float16"
+                            f"{photos[start + number]}: the features aren't finite in float16"
                         )
-                    yield found
+                    yield regions._replace(triplets=graph.triplets if self.gives_triplets else None)
 
-    def _extract(self, photos: list[Image.Image]) -> list[Extracted]:
-        nothing = Extracted(np.empty((0, 0), np.float16))
-        regions = self.regions(photos) if self.regions else [nothing] * len(photos)
-        graphs: Sequence[Any] = [None] * len(photos)
-        if self.generator is not None:
-            graphs = [_checked(graph) for graph in self.generator(photos)]
-            if len(graphs) != len(photos):
-                raise InputError(
-                    f"the generator gave {len(graphs)} graphs for {len(photos)} photos"
-                )
-        elif self.detector is not None:
-            detected = regions if self.detector is self.regions else self.detector(photos)
-            graphs = [found.triplets for found in detected]
-        return [
-            found._replace(triplets=graph) for found, graph in zip(regions, graphs, strict=True)
-        ]
+    def _read(self, photo: Photo) -> list[Any]:
+        opened = open_photo(photo)
+        return [extractor.read(opened) for extractor in self.extractors]
 
 
-def _load(path: Path) -> Image.Image:
-    photo = open_photo(path)
-    photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    return photo
+class _Generator:
+    """A user's function, as an extractor."""
+
+    def __init__(self, function: SceneGraphGenerator) -> None:
+        self.function = function
+
+    def read(self, photo: Image.Image) -> Image.Image:
+        return shrunk(photo, _LONGEST_SIDE)
+
+    def __call__(self, photos: list[Image.Image]) -> list[Extracted]:
+        graphs = [_checked(graph) for graph in self.function(photos)]
+        if len(graphs) != len(photos):
+            raise InputError(f"the generator gave {len(graphs)} graphs for {len(photos)} photos")
+        return [_NOTHING._replace(triplets=graph) for graph in graphs]
 
 
 def _checked(graph: Sequence[Sequence[Any]]) -> list[Triplet]:

@@ -23,10 +23,10 @@ class Extracted(NamedTuple):
 
 
 class Extractor(Protocol):
-    settings: dict[str, Any]
-    """Its ``kind`` and the arguments that build it again."""
+    def read(self, photo: Image.Image, /) -> Any:
+        """The work on one photo, which runs in other threads while the last batch is extracted."""
 
-    def __call__(self, photos: list[Image.Image]) -> list[Extracted]: ...
+    def __call__(self, batch: list[Any], /) -> list[Extracted]: ...
 
 
 class SceneGraphGenerator(Protocol):

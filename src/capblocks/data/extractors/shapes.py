@@ -1,7 +1,5 @@
 """A detector for the built-in scenes, which needs no weights."""
 
-from typing import Any
-
 import numpy as np
 from PIL import Image
 
@@ -17,11 +15,11 @@ _COLOUR_TOLERANCE = 40
 class ShapeFinder:
     """Finds one shape of each colour. A region's features are its thumbnail and its box."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.settings = settings
+    def read(self, photo: Image.Image) -> Image.Image:
+        return photo.resize((SIZE, SIZE), Image.Resampling.NEAREST)
 
     def __call__(self, photos: list[Image.Image]) -> list[Extracted]:
-        return [_find(photo.resize((SIZE, SIZE), Image.Resampling.NEAREST)) for photo in photos]
+        return list(map(_find, photos))
 
 
 def _find(photo: Image.Image) -> Extracted:

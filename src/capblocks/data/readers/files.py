@@ -3,11 +3,14 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from capblocks.errors import InputError
 
@@ -29,7 +32,7 @@ def refuse_pickle(head: bytes, where: Path | str) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Any) -> Iterator[None]:
     """Report the faults that can strike any file, whatever its format."""
     try:
         yield
@@ -40,7 +43,8 @@ def reading(path: Path) -> Iterator[None]:
     except (EOFError, zlib.error) as error:
         raise InputError(f"{path}: truncated or corrupt ({error})") from error
     except OSError as error:
-        reason = "this is a folder, not a file" if path.is_dir() else error.strerror or error
+        is_folder = isinstance(error, IsADirectoryError)
+        reason = "this is a folder, not a file" if is_folder else error.strerror or error
         raise InputError(f"{path}: can't be read: {reason}") from error
 
 
@@ -80,6 +84,25 @@ def read_lines(path: Path) -> Iterator[tuple[str, bytes]]:
         for number, line in enumerate(lines, start=1):
             if line and not line.isspace():
                 yield f"{path}, line {number}", line
+
+
+def files_under(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files in a folder and below it, through links too; and what is hidden or unreachable."""
+    files: list[Path] = []
+    skipped, visited, waiting = [], set(), deque([folder])
+    while waiting:
+        if (real := (inside := waiting.popleft()).resolve()) in visited:
+            continue
+        visited.add(real)
+        with reading(inside), os.scandir(inside) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.startswith(".") or not (entry.is_file() or entry.is_dir()):
+                    skipped.append(inside / entry.name)
+                elif entry.is_file():
+                    files.append(inside / entry.name)
+                else:  # links last, so that a folder goes by its own name
+                    (waiting.append if entry.is_symlink() else waiting.appendleft)(Path(entry))
+    return sorted(files, key=lambda file: file.parts), skipped
 
 
 def decode(text: bytes, where: str) -> str:

@@ -1,11 +1,14 @@
 """Opening photos as a viewer would show them."""
 
+import io
 import struct
 import warnings
+from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from capblocks.data.readers.files import reading
 from capblocks.data.readers.keys import PHOTO_SUFFIXES
@@ -13,13 +16,24 @@ from capblocks.data.readers.limits import MAX_PHOTO_PIXELS
 from capblocks.errors import InputError
 
 # What Pillow's decoders raise on damaged data.
-_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
+_DECODING_ERRORS = OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error
+_WHITES = 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1
+_WHITE_IS_ZERO = 0
 
 
-def open_photo(path: Path | str) -> Image.Image:
+class Photo(Protocol):
+    """A photo's file, or its place in a table."""
+
+    def read_bytes(self) -> bytes: ...
+
+
+def open_photo(path: Photo | str) -> Image.Image:
     """Load a photo as upright 8-bit RGB, with anything transparent laid over white."""
-    path = Path(path)
-    with reading(path), path.open("rb") as file:
+    path = Path(path) if isinstance(path, str) else path
+    with (
+        reading(path),
+        path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes()) as file,
+    ):
         try:
             with warnings.catch_warnings():
                 # Pillow warns well below our own limit, which is checked before decoding.
@@ -37,11 +51,23 @@ def open_photo(path: Path | str) -> Image.Image:
         except UnidentifiedImageError as error:
             raise InputError(f"{path}: not a photo in a known format, or corrupt") from error
         except _DECODING_ERRORS as error:
-            raise InputError(f"{path}: the photo can't be decoded ({error})") from error
+            reason = " ".join(str(error).split())
+            raise InputError(f"{path}: the photo can't be decoded ({reason})") from error
 
 
+def shrunk(photo: Image.Image, side: int) -> Image.Image:
+    """At most `side` pixels long, and at least one wide, which Pillow's thumbnail may not be."""
+    scale = min(1, side / max(photo.size))
+    width, height = (max(1, round(length * scale)) for length in photo.size)
+    return photo.resize((width, height), reducing_gap=2)
+
+
+@cache
 def _photo_formats() -> list[str]:
     """Only photo formats: Pillow would hand PostScript, which is a program, to Ghostscript."""
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
     formats = Image.registered_extensions()
     return sorted({formats[suffix] for suffix in PHOTO_SUFFIXES if suffix in formats})
 
@@ -56,9 +82,19 @@ def _to_rgb(photo: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(photo: Image.Image) -> Image.Image:
-    """Scale deep greyscale, which Pillow's own conversion clips to white."""
-    white = 1 if photo.mode == "F" else 65_535
+    """Scale deep greyscale, which Pillow would clip, from the depth that its levels really have."""
     levels = np.asarray(photo, dtype=np.float32)
-    if not 0 <= levels.min() <= levels.max() <= white:
-        raise ValueError(f"its grey levels aren't between 0 and {white}")
-    return Image.fromarray(np.rint(levels * (255 / white)).astype(np.uint8))
+    black, top = min(0.0, float(levels.min())), float(levels.max())
+    if not np.isfinite([levels.min(), top]).all():
+        raise ValueError("its grey levels aren't finite")
+    if black < 0 or top > _WHITES[-1]:  # no depth fits, so viewers stretch the levels
+        black, white = float(levels.min()), top
+    elif photo.mode != "F" and not (levels % 257).any():  # 8 bits that were widened to 16
+        white = _WHITES[-1]
+    else:
+        white = next(w for w in (1,) * (photo.mode == "F") + _WHITES if top <= w)
+    shares = (levels - black) / ((white - black) or 1)
+    # Pillow turns these over only at 8 bits or fewer.
+    if getattr(photo, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        shares = 1 - shares
+    return Image.fromarray(np.rint(255 * shares).astype(np.uint8))

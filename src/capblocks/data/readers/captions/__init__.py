@@ -1,16 +1,22 @@
-"""Reference captions, split lists and generated captions."""
+"""Reference captions, split lists and generated captions.
+
+A container gives records, ``fields`` says what each part of a record is, and ``records`` gathers
+them into images. A new layout only has to give records.
+"""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from capblocks.data.readers.captions import coco
-from capblocks.data.readers.captions.coco import read_results
-from capblocks.data.readers.captions.records import CaptionedImage
-from capblocks.data.readers.captions.rows import group_rows, json_rows
-from capblocks.data.readers.captions.splits import read_split
-from capblocks.data.readers.captions.tables import table_rows
-from capblocks.data.readers.files import read_text
-from capblocks.data.readers.json_files import numbered, parse_documents
+from capblocks.data.readers.captions.arrow import dataset_rows, is_dataset
+from capblocks.data.readers.captions.documents import json_rows
+from capblocks.data.readers.captions.fields import Columns, checked_columns, rows_of
+from capblocks.data.readers.captions.lists import read_results, read_split
+from capblocks.data.readers.captions.records import CaptionedImage, Row, gather, split_in
+from capblocks.data.readers.captions.tables import table_records
+from capblocks.data.readers.files import files_under, read_text
+from capblocks.data.readers.keys import is_photo_name, spelling
 from capblocks.errors import InputError
 
 __all__ = ["CaptionedImage", "read_captions", "read_results", "read_split"]
@@ -18,26 +24,47 @@ __all__ = ["CaptionedImage", "read_captions", "read_results", "read_split"]
 _JSON_OPENING = re.compile(r"\s*(?:\{|\[\s*[{\]])")
 
 
-def read_captions(path: Path | str) -> list[CaptionedImage]:
-    """Read COCO, Karpathy, Flickr or Hugging Face captions, recognising the format by content."""
-    path = Path(path)
-    text = read_text(path)
-    if _JSON_OPENING.match(text):
-        images = _json_images(text, path)
+def read_captions(source: Any, columns: Columns | None = None) -> list[CaptionedImage]:
+    """Read images with their captions, recognising the layout by content.
+
+    Args:
+        source: A file; a folder of photos with text files or ``metadata`` files beside them;
+            a Hugging Face ``Dataset`` or ``DatasetDict``, or its Parquet files or their folder.
+        columns: The fields that hold the ``"image"``, ``"id"``, ``"text"`` or ``"split"``, where
+            that isn't clear, as in ``{"text": "caption_en"}``. ``"none"`` says that none does.
+    """
+    columns = checked_columns(columns or {})
+    if is_dataset(source):
+        rows = dataset_rows(source, columns)
     else:
-        images = group_rows(table_rows(text, path))
-    if not images:
-        raise InputError(f"{path}: the file lists no images")
+        rows = (_folder_rows if Path(source).is_dir() else _file_rows)(Path(source), columns)
+    if not (images := gather(rows)):
+        raise InputError(f"{source}: lists no images")
     return images
 
 
-def _json_images(text: str, path: Path) -> list[CaptionedImage]:
-    documents = list(parse_documents(text, path, coco.without_tokens))
-    match documents:
-        case [(_, dict(document))] if coco.is_karpathy(document):
-            return coco.karpathy_images(document, path)
-        case [(_, {"images": _} | {"annotations": _} as document)]:
-            return coco.coco_images(document, path)
-        case [(_, list(records))]:
-            return group_rows(json_rows(numbered(records, f"{path}, record")))
-    return group_rows(json_rows(documents))
+def _file_rows(path: Path, columns: Columns) -> Iterator[Row]:
+    text = read_text(path)
+    if _JSON_OPENING.match(text):
+        return json_rows(text, path, columns)
+    return rows_of(table_records(text, path, columns), path, columns)
+
+
+def _folder_rows(folder: Path, columns: Columns) -> Iterator[Row]:
+    """Hugging Face's image folder, or else a text file of captions beside each photo."""
+    files = files_under(folder)[0]
+    for table in (tables := [f for f in files if f.name in ("metadata.csv", "metadata.jsonl")]):
+        inside = table.parent.relative_to(folder)
+        for row in _file_rows(table, columns):
+            name = (inside / (row.name or str(row.id))).as_posix()
+            yield row._replace(name=name, split=row.split or split_in(inside.parts))
+    if tables:
+        return
+    texts = {spelling(str(f.with_suffix(""))): f for f in files if f.suffix.lower() == ".txt"}
+    if not texts:
+        raise InputError(f"{folder}: this is a folder with no .txt, metadata or Parquet files")
+    for photo in (file for file in files if is_photo_name(file.name)):
+        beside = texts.get(spelling(str(photo))) or texts.get(spelling(str(photo.with_suffix(""))))
+        lines = read_text(beside).split("\n") if beside and beside.stat().st_size else []
+        captions = [line.strip() for line in lines if line.strip()]
+        yield Row(str(beside or photo), photo.relative_to(folder).as_posix(), None, captions)

@@ -1,15 +1,20 @@
-"""What every caption format is read into, and the checks that they share."""
+"""What every caption layout is read into."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from capblocks.data.readers.keys import spelling
 from capblocks.data.readers.limits import MAX_CAPTION_CHARACTERS
 from capblocks.errors import InputError
 
-_SPLITS = {
+SPLITS = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    "test": "test",
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
+FLAGGED = "\0flagged"  # in a row, in place of such a caption
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,57 @@ class CaptionedImage:
         file_name: The photo's path, relative to the photo folder.
         captions: Raw text, in the file's order.
         split: "train", "val" or "test", where the file says.
+        flagged: How many more captions the file has, but marks as rejected or canned.
+        photo: The photo itself, for `open_photo`, where a table holds it.
     """
 
     id: int | str
     file_name: str | None
     captions: tuple[str, ...]
     split: str | None
+    flagged: int = field(default=0, compare=False)
+    photo: Any = field(default=None, compare=False, repr=False)
+
+
+class Row(NamedTuple):
+    """What one record says of an image. It has a name, an id or both."""
+
+    where: str
+    name: str | None
+    id: int | str | None
+    captions: Sequence[object]
+    split: str | None = None
+    photo: Any = None
+
+
+def gather(rows: Iterable[Row]) -> list[CaptionedImage]:
+    """Each image with the captions of all its rows, in order of first appearance."""
+    images: dict[int | str, tuple[Row, list[str]]] = {}
+    splits: dict[str, str | None] = {}
+    for row in rows:
+        name = row.name and spelling(row.name)
+        first, captions = images.setdefault(str(name) if row.id is None else row.id, (row, []))
+        if name and row.name != first.name and name != spelling(first.name or ""):
+            raise InputError(
+                f"{row.where}: id {row.id!r} is both {first.name!r} and {row.name!r}; "
+                "if that field doesn't identify images, pass --column id=none"
+            )
+        earlier = splits.setdefault(name, row.split) if name else first.split
+        if row.split != earlier and (name or row.split):
+            raise InputError(
+                f"{row.where}: image {row.name or row.id!r} is in two splits, "
+                f"{earlier} and {row.split}"
+            )
+        # Some files repeat an image's whole list of references in each of its rows.
+        if len(row.captions) == 1 or row.captions != captions:
+            captions += [checked_caption(caption, row.where) for caption in row.captions]
+    return [_image(*gathered) for gathered in images.values()]
+
+
+def _image(row: Row, captions: list[str]) -> CaptionedImage:
+    kept = tuple(caption for caption in captions if caption is not FLAGGED)
+    image_id = str(row.name) if row.id is None else row.id
+    return CaptionedImage(image_id, row.name, kept, row.split, len(captions) - len(kept), row.photo)
 
 
 def checked_caption(caption: object, where: str, *, allow_empty: bool = False) -> str:
@@ -42,13 +92,8 @@ def checked_caption(caption: object, where: str, *, allow_empty: bool = False) -
     return caption
 
 
-def checked_split(split: object, where: str) -> str | None:
-    name = "" if split is None else str(split).strip().lower()
-    if name and name not in _SPLITS:
-        raise InputError(f"{where}: unknown split {split!r:.60}; use train, val or test")
-    return _SPLITS.get(name)
-
-
-def relative_path(*parts: str) -> str:
-    """Join the parts with forward slashes, which open on every system."""
-    return "/".join(part.strip() for part in parts if part).replace("\\", "/")
+def split_in(names: Iterable[str]) -> str | None:
+    """The split that names such as "val2014" and "test-00000-of-00002" agree on, if any."""
+    words = re.findall("[a-z]+", " ".join(names).lower())
+    found = {SPLITS[word] for word in words if word in SPLITS}
+    return found.pop() if len(found) == 1 else None

@@ -10,7 +10,7 @@ from capblocks.data.readers.limits import MAX_REGIONS
 from capblocks.errors import InputError
 
 # In order of preference: a file that has `z` keeps only a pooled vector under `x`.
-_FEATURE_NAMES = ("att_feat", "feat", "z", "features", "x", "arr_0")
+FEATURE_NAMES = ("att_feat", "feat", "z", "features", "x", "arr_0")
 _BOX_NAMES = ("boxes", "bbox")
 
 
@@ -48,10 +48,10 @@ def grid_boxes(rows: int, columns: int) -> np.ndarray:
 
 def named_regions(arrays: Mapping[str, Any], where: str) -> Regions:
     """Pick the features and boxes out of an npz file or an HDF5 group."""
-    features = next((arrays[name] for name in _FEATURE_NAMES if name in arrays), None)
+    features = next((arrays[name] for name in FEATURE_NAMES if name in arrays), None)
     if features is None:
         raise InputError(
-            f"{where}: no array is named {' or '.join(_FEATURE_NAMES)}; found {list(arrays)!r:.120}"
+            f"{where}: no array is named {' or '.join(FEATURE_NAMES)}; found {list(arrays)!r:.120}"
         )
     boxes = next((arrays[name] for name in _BOX_NAMES if name in arrays), None)
     return checked_regions(features, boxes, where)
@@ -86,7 +86,7 @@ def _region_count(shape: tuple[int, ...], where: str) -> int:
             f"{where}: expected features of shape (regions, width) or (rows, columns, width), "
             f"found {shape}"
         )
-    if len(shape) == 3 and shape[0] > shape[1] == shape[2]:
+    if len(shape) == 3 and shape[0] > max(shape[1:]):
         raise InputError(f"{where}: the grid {shape} looks channels-first; save it channels-last")
     count = math.prod(shape[:-1])
     if count > MAX_REGIONS:

@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from capblocks.data.readers.features.arrays import load_arrays
-from capblocks.data.readers.features.regions import Entry, Regions, checked_regions, named_regions
+from capblocks.data.readers.features.regions import (
+    FEATURE_NAMES,
+    Entry,
+    Regions,
+    checked_regions,
+    named_regions,
+)
 from capblocks.data.readers.files import decode
 from capblocks.errors import InputError, import_extra
 
@@ -19,15 +25,20 @@ def hdf5_entries(path: Path) -> Iterator[Entry]:
     h5py = import_extra("h5py", extra="stores")
     try:
         with h5py.File(path, "r") as store:
-            members = list(store)
-            # Beside <id>_features, members such as <id>_boxes and <id>_cls_prob aren't images.
-            suffixed = [member for member in members if member.endswith("_features")]
-            for member in suffixed or members:
-                where = f"{path}, dataset {member!r}"
-                name = member.removesuffix("_features")
-                yield Entry(name, where, partial(_hdf5_regions, store, member, name, where))
+            yield from _hdf5_group(store, "", path)
     except _HDF5_ERRORS as error:
         raise InputError(f"{path}: can't be read as HDF5; is it truncated? ({error})") from error
+
+
+def _hdf5_group(group: Any, folder: str, path: Path) -> Iterator[Entry]:
+    members = list(group)
+    # Beside <id>_features, members such as <id>_boxes and <id>_cls_prob aren't images.
+    for member in [member for member in members if member.endswith("_features")] or members:
+        where, name = f"{path}, dataset {folder + member!r}", member.removesuffix("_features")
+        yield Entry(folder + name, where, partial(_hdf5_regions, group, member, name, where))
+        # A name with a slash in it makes a group for its folder.
+        if isinstance(held := group.get(member), Mapping) and not set(held) & set(FEATURE_NAMES):
+            yield from _hdf5_group(held, f"{folder}{member}/", path)
 
 
 def _hdf5_regions(store: Any, member: str, name: str, where: str) -> Regions:

@@ -1,11 +1,11 @@
 """Scene graphs, as ranked subject-predicate-object triplets."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from capblocks.data.readers.json_files import field, stream_json
-from capblocks.data.readers.keys import SeenImages, checked_id
+from capblocks.data.readers.keys import checked_id, first_time, image_key
 from capblocks.data.readers.triplets.benchmark import find_legend, predicted_triplets
 from capblocks.data.readers.triplets.labelled import plain_triplets, visual_genome_triplets
 from capblocks.data.readers.triplets.ranking import Triplet, first_distinct
@@ -15,7 +15,11 @@ __all__ = ["Triplet", "read_triplets"]
 
 
 def read_triplets(
-    path: Path | str, *, top: int = 20, labels: Path | str | None = None
+    path: Path | str,
+    *,
+    top: int = 20,
+    labels: Path | str | None = None,
+    key: Callable[[str], str] = image_key,
 ) -> Iterator[tuple[str, list[Triplet]]]:
     """Stream (image key, its `top` best distinct triplets, best first).
 
@@ -24,16 +28,18 @@ def read_triplets(
             as `{"a.jpg": [["man", "riding", "horse", 0.9]]}`.
         top: How many triplets to keep for an image.
         labels: The label names for Scene-Graph-Benchmark predictions, if not beside them.
+        key: With ``str``, names stay whole, with their folders.
     """
     if top < 1:
         raise InputError(f"the number of triplets for an image should be at least 1, not {top}")
     path = Path(path)
-    seen, legend = SeenImages(), None
+    seen: dict[str, int | str] = {}
+    legend = None
     anonymous: list[int] = []
     ranked: Iterable[Triplet]
-    for number, (key, record) in enumerate(stream_json(path), start=1):
-        where = f"{path}, record {number}" if key is None else f"{path}, key {key!r:.120}"
-        if key is None:
+    for number, (name, record) in enumerate(stream_json(path), start=1):
+        where = f"{path}, record {number}" if name is None else f"{path}, key {name!r:.120}"
+        if name is None:
             field(record, "relationships", where)
             if "image_id" not in record:
                 anonymous.append(number)
@@ -43,11 +49,11 @@ def read_triplets(
         elif isinstance(record, dict):
             field(record, "rel_pairs", where)  # Other JSON shouldn't be told to bring labels.
             legend = legend or find_legend(path, Path(labels) if labels else None)
-            image = legend.image_name(key, where)
+            image = legend.image_name(name, where)
             ranked = predicted_triplets(record, legend, where)
         else:
-            image, ranked = key, plain_triplets(record, where)
-        yield seen.add(image, where), first_distinct(ranked, top)
+            image, ranked = name, plain_triplets(record, where)
+        yield first_time(seen, key(str(image)), image, where), first_distinct(ranked, top)
     if not seen:
         reason = "no record has an 'image_id'" if anonymous else "the file lists no images"
         raise InputError(f"{path}: {reason}")

@@ -1,0 +1,114 @@
+"""Grid features and detections from Hugging Face vision models."""
+
+from math import isqrt
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capblocks.data.extractors.hub import load
+from capblocks.data.extractors.protocol import Extracted
+from capblocks.data.extractors.spatial import spatial_triplets
+from capblocks.data.readers.features.regions import grid_boxes
+from capblocks.errors import InputError
+from capblocks.hardware import autocast
+from capblocks.provenance import Source
+
+_RELATED_OBJECTS, _CONFIDENT = 10, 0.5
+_MOST_SPECIAL_TOKENS = 16
+
+
+class _HubExtractor:
+    auto_class: str
+
+    def __init__(self, settings: Source, device: torch.device, progress: bool) -> None:
+        self.settings, self.device = settings, device
+        model, self.read = load(settings, self.auto_class, progress)
+        self.model = model.to(device)
+
+    @torch.inference_mode()
+    def run(self, pixels: list[Tensor], **options: Any) -> Any:
+        # bfloat16 only approximates float32, which stands in wherever bfloat16 is slow.
+        exact = self.settings.get("precision") == "float32"
+        batch = torch.stack(pixels).to(self.device, memory_format=torch.channels_last)
+        with autocast(self.device, "float32" if exact else "auto"):
+            return self.model(pixel_values=batch, **options)
+
+
+def _stored(features: Tensor) -> np.ndarray:
+    return features.half().cpu().numpy()
+
+
+class GridBackbone(_HubExtractor):
+    """A convolutional network's or a vision transformer's last layer, pooled to a small grid."""
+
+    auto_class = "AutoModel"
+
+    def __call__(self, pixels: list[Tensor]) -> list[Extracted]:
+        hidden = self.run(pixels, **self._unmasked(len(pixels))).last_hidden_state.float()
+        grids = self._channels_first(hidden) if hidden.ndim == 4 else self._patches(hidden)
+        rows, columns = (min(self.settings["grid"], side) for side in grids.shape[2:])
+        features = _stored(F.adaptive_avg_pool2d(grids, (rows, columns)).flatten(2).mT)
+        boxes = grid_boxes(rows, columns)
+        return [Extracted(grid, boxes) for grid in features]
+
+    def _unmasked(self, photos: int) -> dict[str, Tensor]:
+        """A masked autoencoder shuffles its patches by random noise, and keeps only some."""
+        if self.model.config.model_type != "vit_mae":
+            return {}
+        self.model.config.mask_ratio = 0.0
+        rows, columns = self._patch_grid()
+        return {"noise": torch.arange(rows * columns, device=self.device).expand(photos, -1)}
+
+    def _patch_grid(self) -> tuple[int, int]:
+        patch = getattr(self.model.config, "patch_size", None)
+        patch = patch if isinstance(patch, int) else 1
+        return self.read.height // patch, self.read.width // patch
+
+    def _channels_first(self, hidden: Tensor) -> Tensor:
+        """Channels come last if timm says so, or if only then is the grid shaped like the photo."""
+        _, a, b, c = hidden.shape
+        aspect = self.read.width / self.read.height
+        says_so = getattr(getattr(self.model, "timm_model", None), "output_fmt", None) == "NHWC"
+        is_last = says_so or abs(b / a - aspect) < abs(c / b - aspect)
+        return hidden.permute(0, 3, 1, 2) if is_last else hidden
+
+    def _patches(self, hidden: Tensor) -> Tensor:
+        """Class and register tokens come before the patches."""
+        tokens, (rows, columns) = hidden.shape[1], self._patch_grid()
+        if not 0 <= tokens - rows * columns <= _MOST_SPECIAL_TOKENS:  # it merges patches
+            tokens -= getattr(getattr(self.model, "timm_model", None), "num_prefix_tokens", 0)
+            rows = isqrt(tokens * self.read.height // self.read.width)
+            columns = rows * self.read.width // self.read.height
+        if not 0 <= tokens - rows * columns <= _MOST_SPECIAL_TOKENS:
+            raise InputError(f"{self.settings['name']} gives {tokens} tokens, which make no grid")
+        return hidden[:, -rows * columns :].mT.unflatten(2, (rows, columns))
+
+
+class Detector(_HubExtractor):
+    """A DETR-like detector's most confident queries as regions, and their spatial triplets."""
+
+    auto_class = "AutoModelForObjectDetection"
+
+    def __call__(self, pixels: list[Tensor]) -> list[Extracted]:
+        output, names = self.run(pixels), self.model.config.id2label
+        logits = output.logits.float()
+        # DETR has a last class for "no object"; its successors score each class on its own.
+        probs = logits.softmax(-1)[..., :-1] if logits.shape[-1] > len(names) else logits.sigmoid()
+        confidences, classes = probs.max(-1)
+        scores, best = confidences.topk(min(self.settings["regions"], confidences.shape[1]))
+        rows = torch.arange(len(pixels), device=best.device)[:, None]
+        centres, sizes = output.pred_boxes.float()[rows, best].chunk(2, -1)
+        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], -1).clamp(0, 1).cpu().numpy()
+        features = _stored(output.last_hidden_state[:, -logits.shape[1] :][rows, best])
+        extracted = []
+        for b, (confidence, found) in enumerate(
+            zip(scores.tolist(), classes[rows, best].tolist(), strict=True)
+        ):
+            labels = [names[index].lower() for index in found]
+            sure = sum(score >= _CONFIDENT for score in confidence[:_RELATED_OBJECTS])
+            triplets = spatial_triplets(boxes[b, :sure].tolist(), labels[:sure], confidence[:sure])
+            extracted.append(Extracted(features[b], boxes[b], labels, triplets))
+        return extracted

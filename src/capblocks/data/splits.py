@@ -1,0 +1,73 @@
+"""Which images are for training, and which are held out."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from capblocks.data.catalogue import Catalogue, name_of
+from capblocks.data.readers import CaptionedImage, read_split
+from capblocks.data.readers.captions.records import SPLITS, split_in
+from capblocks.errors import InputError
+from capblocks.files import digest
+
+_HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 2, 1000
+_FEWEST_TO_HOLD_OUT_FROM = 10
+
+
+def split_name(name: str) -> str:
+    return SPLITS.get(name.lower(), name.lower())
+
+
+def given_splits(
+    catalogue: Catalogue, lists: Mapping[str, str | Path], captions: object
+) -> dict[int, str]:
+    """The split of each image that has one and has captions, by its position."""
+    if lists:
+        return _listed(catalogue, lists, captions)
+    captioned = {row: image for row, image in enumerate(catalogue.images) if image.captions}
+    if any(image.split for image in captioned.values()):
+        return {row: image.split for row, image in captioned.items() if image.split}
+    return _by_folder(captioned) or dict.fromkeys(captioned, "train")
+
+
+def _listed(
+    catalogue: Catalogue, lists: Mapping[str, str | Path], captions: object
+) -> dict[int, str]:
+    splits: dict[int, str] = {}
+    by_name: dict[str, tuple[str, str | Path]] = {}  # several ids may share one photo
+    for split, path in lists.items():
+        for entry in read_split(path):
+            row = catalogue.find(entry, path)
+            if row is None or not ((image := catalogue.images[row]).captions or image.flagged):
+                raise InputError(f"{path}: {entry} has no captions in {captions}")
+            other, other_path = by_name.setdefault(name_of(image), (split_name(split), path))
+            if other != split_name(split):
+                raise InputError(
+                    f"{path}: {entry} is in two splits, {split} and {other} ({other_path})"
+                )
+            if image.captions:
+                splits[row] = other
+    return dict(sorted(splits.items()))
+
+
+def _by_folder(images: Mapping[int, CaptionedImage]) -> dict[int, str]:
+    """Photos that all lie in folders such as train/ and test/ are split by those."""
+    splits = {}
+    for row, image in images.items():
+        named = [f for f in name_of(image).lower().split("/")[:-1] if f in SPLITS]
+        if not (split := split_in(named[:1])):
+            return {}
+        splits[row] = split
+    return splits if "train" in splits.values() else {}
+
+
+def held_out(contents: Sequence[str]) -> set[str]:
+    """About a tenth of the training images, by the digests of their contents.
+
+    Each draws a number from its content, and those below a bar are held out. More images can only
+    lower the bar, so one that was trained on is never held out later.
+    """
+    draws = sorted((int(digest(["held out", one]), 16) / 2**64, one) for one in set(contents))
+    if len(contents) < _FEWEST_TO_HOLD_OUT_FROM or len(draws) <= _FEWEST_HELD_OUT:
+        return set()
+    count = sum(draw < _HELD_OUT_SHARE for draw, _ in draws[:-1])
+    return {one for _, one in draws[: min(_MOST_HELD_OUT, max(_FEWEST_HELD_OUT, count))]}
