@@ -1,8 +1,12 @@
 """Layouts of other tools and datasets, and fields that could be mistaken for each other."""
 
+import csv
+import io
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from capblocks.data.readers import read_captions
 from capblocks.errors import InputError
@@ -27,6 +31,7 @@ LAYOUTS = {
     "spaces": (lines("{}.jpg   {}"), "a.jpg", "a.jpg"),
     "ids and tabs": (lines("{}\t {}"), "a", "a"),
     "no header": (lines("{}.jpg,{}"), "a.jpg", "a.jpg"),
+    "quoted": (lines('"{}.jpg"\t"{}"'), "a.jpg", "a.jpg"),
     "caption first": (lines("{1}\t{0}.jpg"), "a.jpg", "a.jpg"),
     "numbered columns": (lines("{0}.jpg\t{2}\t{1}"), "a.jpg", "a.jpg"),
     "language tag": (lines("{0}.jpg#enc#{2} {1}"), "a.jpg", "a.jpg"),
@@ -176,6 +181,17 @@ def karpathy(*splits):
         ('id\tcaption\nx\t"A dog\ny\tA 12"\n', "line 2: a quote opens"),
         ('caption,image\n"A dog,a.jpg\nA 12",b.jpg\n', "line 2: a quote opens"),
         ("image_id,image,caption\n1,a.jpg,x\n1,b.jpg,y", "id 1 is both.*--column id=none"),
+        ("image,caption\na.jpg,\"['A dog', 'A ca\"", "line 2: a caption should be text"),
+        ("image,caption\na.jpg,\"['A dog', 3]\"", "line 2: a caption should be text, not 3"),
+        (
+            {
+                "images": [{"id": 1}],
+                "annotations": [{"image_id": 1, k: "x"} for k in ("caption", "c")],
+            },
+            "annotation 2: 'caption' is missing",
+        ),
+        ("image,caption\na.jpg,x\na.JPG,y", "line 3: 'a.JPG' may or may not be 'a.jpg'"),
+        ("image,caption\na,x\na.jpg,y", "may or may not be"),
         ("image,label\na.jpg,dog\n", "no field holds captions.*'image', 'label'"),
         (json.dumps({"image": ["a.jpg"], "caption": ["A dog"]}), "a record for each image"),
     ],
@@ -191,3 +207,21 @@ def test_what_could_be_misread_is_refused(content, message, write):
 def test_a_wrong_choice_of_column_is_named(columns, message, write):
     with pytest.raises(InputError, match=message):
         read_captions(write("image,caption\na.jpg,A dog"), columns)
+
+
+@given(
+    st.lists(st.text(st.sampled_from("ab ,;|"), max_size=9).map("A b{}.".format), min_size=1),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([[], [["My photos"]], [["Foto", "Titel"]], [["My photos"], ["Foto", "Titel"]]]),
+)
+def test_no_row_is_lost_whatever_stands_above_it(write, captions, separator, quoting, above):
+    text, rows = io.StringIO(), [(f"{n}.jpg", caption) for n, caption in enumerate(captions)]
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([*above, *rows])
+    assert [(image.id, *image.captions) for image in read_captions(write(text.getvalue()))] == rows
+
+
+@pytest.mark.parametrize("header", ["image", "image_id"])
+def test_an_accent_is_the_same_however_it_is_encoded(header, write):
+    (image,) = read_captions(write(f"{header},caption\ncaf\u00e9,x\ncafe\u0301,y"))
+    assert image.captions == ("x", "y")

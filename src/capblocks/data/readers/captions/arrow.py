@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,7 +72,11 @@ def photos_in(source: Any) -> dict[str, TablePhoto]:
 def _entries(source: Any, columns: Columns) -> list[_Entry]:
     datasets = import_extra("datasets", extra="datasets")
     try:
-        tables = _tables(datasets, source)
+        with ExitStack() as stack:  # its progress bars would call every split "train"
+            if not datasets.are_progress_bars_disabled():
+                stack.callback(datasets.enable_progress_bars)
+                datasets.disable_progress_bars()
+            tables = _tables(datasets, source)
     except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
         reason = str(error.__cause__ or error).partition("\n")[0]
         raise InputError(f"can't read {source} as a dataset: {reason}") from error

@@ -57,7 +57,7 @@ def _object_rows(whole: dict[str, Any], path: Path, columns: Columns) -> Iterato
 def _coco_rows(images: Records, notes: Records, path: Path, columns: Columns) -> Iterator[Row]:
     """Join `annotations` to `images`, which may be absent."""
     of_images = {role: name for role, name in columns.items() if role != "text"}
-    rows = list(rows_of(images, path, {"id": "id", **of_images, "text": "none"}))
+    rows = list(rows_of(images, path, {"id": "id", **of_images, "text": "none"}, need_text=False))
     yield from rows
     ids, loosely = {row.id for row in rows}, {image_key(row.id or 0): row.id for row in rows}
     of_notes = {"id": "image_id", "image": "none", "text": columns.get("text", "caption")}

@@ -49,7 +49,7 @@ def rows_of(
         return
     fields = _Fields(records, source, columns, need_text)
     texts, only_text = fields.texts, len(fields.texts) == 1
-    required = texts[0] if only_text and need_text and "text" not in columns else None
+    required = texts[0] if only_text and need_text else None
     may_be_flagged = not _FLAGS.isdisjoint(fields.keys)
     for where, record in records:
         name, image_id = fields.identity_in(record, where)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from capblocks.data.readers.keys import spelling
+from capblocks.data.readers.keys import spelling, without_suffixes
 from capblocks.data.readers.limits import MAX_CAPTION_CHARACTERS
 from capblocks.errors import InputError
 
@@ -53,10 +53,18 @@ def gather(rows: Iterable[Row]) -> list[CaptionedImage]:
     """Each image with the captions of all its rows, in order of first appearance."""
     images: dict[int | str, tuple[Row, list[str]]] = {}
     splits: dict[str, str | None] = {}
+    suffixes: dict[str, list[str]] = {}
     for row in rows:
-        name = row.name and spelling(row.name)
-        first, captions = images.setdefault(str(name) if row.id is None else row.id, (row, []))
-        if name and row.name != first.name and name != spelling(first.name or ""):
+        name = row.name and spelling(row.name).removeprefix("./")
+        key = str(name) if row.id is None else spelling(row.id) if type(row.id) is str else row.id
+        first, captions = images.setdefault(key, (row, []))
+        if first is row and row.id is None:
+            _refuse_respelling(str(name), suffixes, row.where)
+        if (
+            name
+            and row.name != first.name
+            and name != spelling(first.name or "").removeprefix("./")
+        ):
             raise InputError(
                 f"{row.where}: id {row.id!r} is both {first.name!r} and {row.name!r}; "
                 "if that field doesn't identify images, pass --column id=none"
@@ -71,6 +79,18 @@ def gather(rows: Iterable[Row]) -> list[CaptionedImage]:
         if len(row.captions) == 1 or row.captions != captions:
             captions += [checked_caption(caption, row.where) for caption in row.captions]
     return [_image(*gathered) for gathered in images.values()]
+
+
+def _refuse_respelling(name: str, suffixes: dict[str, list[str]], where: str) -> None:
+    """a.jpg and a.png may be two photos, but beside a.JPG or a bare a it is likely one."""
+    suffix = name[len(stem := without_suffixes(name)) :]
+    for other in (earlier := suffixes.setdefault(stem, [])):
+        if other.lower() == suffix.lower() or not (other and suffix):
+            raise InputError(
+                f"{where}: {name!r} may or may not be {stem + other!r}; "
+                "spell them alike, or rename one"
+            )
+    earlier.append(suffix)
 
 
 def _image(row: Row, captions: list[str]) -> CaptionedImage:

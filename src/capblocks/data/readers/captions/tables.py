@@ -15,7 +15,12 @@ from capblocks.data.readers.keys import PHOTO_ENDING, is_photo_name
 from capblocks.errors import InputError
 
 _SEPARATORS = ",\t;|"
-_LINES_SEARCHED_FOR_HEADER = 30
+_BLANK = f"\n {_SEPARATORS}"
+_LINES_SEARCHED = 30
+# A photo's name, and the separator after it or, at the end of a line, before it.
+_BESIDE_PHOTO = re.compile(
+    rf'{PHOTO_ENDING}"?(?: *([,\t;|])| )|([,\t;|])[^,\t;|]*{PHOTO_ENDING}"? *$'
+)
 
 # Flickr's name.jpg#0, perhaps with a language as in #en#0; then the same without the number.
 _NUMBERED_LINE = re.compile(
@@ -29,35 +34,43 @@ _PLAIN_LINE = re.compile(
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _NUMBER_THEN_CAPTION = re.compile(r"(\d+)\s+(.+)", re.DOTALL)
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
-_OBJECT = re.compile(r"""(\[\s*)?\{\s*["']""")
+_OBJECT = re.compile(rf"(\[\s*)?\{{\s*{_STRING}\s*:|\[\s*{_STRING}\s*,")
 _LIST_OF_STRINGS = re.compile(rf"\[\s*+(?:(?:{_STRING}|nan|NaN|None|null|<NA>)[\s,]*+)*+\]")
+
+
+class _Unreadable:
+    def __repr__(self) -> str:
+        return "a damaged list or object"
 
 
 def table_records(text: str, path: Path, columns: Columns) -> Records:
     """Find the header, which may lie below a title, or else the first row."""
-    lines, given = io.StringIO(text).readlines(), set(map(plain, columns.values())) - {"none"}
-    above: dict[str, int] = {}  # by separator, the last line that could be a header
-    for index, line in enumerate(lines[:_LINES_SEARCHED_FOR_HEADER]):
+    lines, given = io.StringIO(text).readlines(), set(map(plain, columns.values()))
+    head = {n: line for n, line in enumerate(lines[:_LINES_SEARCHED]) if line.strip(_BLANK)}
+    for index, line in head.items():
         if _NUMBERED_LINE.fullmatch(line.strip()):
-            return list(_line_records(lines, _NUMBERED_LINE, path))
-        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            if len(cells := _cells(line, separator)) < 2:
-                continue
-            if any(map(is_photo_name, cells)) and (above or not _PLAIN_LINE.match(line.strip())):
-                return list(_csv_records(lines, above.get(separator), index, separator, path))
-            if any(names_images(cell) or plain(cell) in given for cell in cells):
-                return list(_csv_records(lines, index, index, separator, path))
-            if all(len(cell.split()) <= 3 and not is_photo_name(cell) for cell in cells):
-                above[separator] = index
-        if not above and re.match(rf"[^\t,;|]+{PHOTO_ENDING}\s+\S", line):
+            return _line_records(lines, _NUMBERED_LINE, path)
+        for separator in () if _BESIDE_PHOTO.search(line) else _SEPARATORS:
+            cells = _cells(line, separator)
+            if len(cells) > 1 and any(names_images(c) or plain(c) in given for c in cells):
+                return list(_csv_records(lines, index, True, separator, path))
+    first = next(iter(head), 0)
+    for index, line in head.items():
+        if found := _BESIDE_PHOTO.search(line):
+            separator = found[1] or found[2] or "\t"
+            above = [n for n in head if n < index and len(_cells(head[n], separator)) > 1]
+            if above and all(len(c.split()) <= 3 for c in _cells(head[above[-1]], separator)):
+                return list(_csv_records(lines, above[-1], True, separator, path))
+            if not above and not re.search(PHOTO_ENDING, "".join(lines[:index])):
+                first = index  # below a title
+            if separator in line and not _PLAIN_LINE.fullmatch(lines[first].strip()):
+                return list(_csv_records(lines, first, False, separator, path))
             break
-    if _PLAIN_LINE.fullmatch(first := text.lstrip().partition("\n")[0].strip()):
-        return list(_line_records(lines, _PLAIN_LINE, path))
-    if "\t" in first and any(map(is_photo_name, _cells(first, "\t"))):
-        return list(_csv_records(lines, None, 0, "\t", path))
+    if _PLAIN_LINE.fullmatch(lines[first].strip()):
+        return _line_records([""] * first + lines[first:], _PLAIN_LINE, path)
     raise InputError(
         f"{path}: not a known caption format. Expected JSON, Parquet, a table whose header names "
-        f"the image, or lines of a name and a caption; the file starts with {first[:60]!r}"
+        f"the image, or lines of a name and a caption; the file starts with {lines[first][:60]!r}"
     )
 
 
@@ -65,9 +78,10 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip(' "') for cell in line.rstrip(f"\n {separator}").split(separator)]
 
 
-def _line_records(lines: list[str], form: re.Pattern, path: Path) -> Iterator[tuple[str, dict]]:
+def _line_records(lines: list[str], form: re.Pattern, path: Path) -> Records:
+    rows = []
     for number, line in enumerate(lines, start=1):
-        if not line.strip(f"\n {_SEPARATORS}"):
+        if not line.strip(_BLANK):
             continue
         where = f"{path}, line {number}"
         if (parts := form.fullmatch(line.strip())) is None:
@@ -80,13 +94,14 @@ def _line_records(lines: list[str], form: re.Pattern, path: Path) -> Iterator[tu
             caption = quoted[1].replace('""', '"')
         elif "\t" in caption:
             raise InputError(f"{where}: a tab inside the caption; remove it, or any third column")
-        yield where, {"file_name": parts["image"], parts["language"] or "caption": caption}
+        rows.append((where, parts["image"], parts["language"] or "caption", caption))
+    blank: dict[str, Any] = {language: [] for _, _, language, _ in rows}
+    return [(where, {"file_name": name, **blank, key: text}) for where, name, key, text in rows]
 
 
 def _csv_records(
-    lines: list[str], header: int | None, first: int, separator: str, path: Path
+    lines: list[str], start: int, has_header: bool, separator: str, path: Path
 ) -> Iterator[tuple[str, dict]]:
-    start = first if header is None else header
     # Flickr30k's edition with bars has no quoting: a quote after "| " belongs to the caption.
     reader = csv.reader(
         lines[start:], delimiter=separator, skipinitialspace=separator != "|", strict=True
@@ -96,7 +111,7 @@ def _csv_records(
     try:
         for written in reader:
             cells = [cell.strip() for cell in written]
-            is_header = header is not None and not keys
+            is_header = has_header and not keys
             keys = keys or _keys(cells, is_header)
             if any(cells) and not is_header:
                 _refuse_swallowed_rows(cells, separator, where)
@@ -157,4 +172,5 @@ def _unpacked(cell: str) -> Any:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             strings = re.findall(_STRING, cell)
             return list(map(ast.literal_eval, strings)) if is_list else ast.literal_eval(cell)
+        return _Unreadable()
     return cell

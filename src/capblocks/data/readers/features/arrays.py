@@ -11,11 +11,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from capblocks.data.readers.features.regions import Entry, Regions, checked_regions, named_regions
-from capblocks.data.readers.files import HEAD_BYTES, pickle_error, read_head, refuse_pickle
+from capblocks.data.readers.files import pickle_error, reading, refuse_pickle
 from capblocks.errors import InputError
 
 NPY_SIGNATURE = b"\x93NUMPY"
 NPZ_SIGNATURE = b"PK"
+_READ_WHOLE = 2**16  # mapping a smaller file costs more than reading it
 
 # What NumPy's header parser and the zip reader raise on damaged data.
 _LOADING_ERRORS = (
@@ -36,7 +37,12 @@ def array_entries(path: Path) -> Iterator[Entry]:
 
 
 def load_arrays(source: Path | bytes, where: str) -> Regions:
-    head = read_head(source) if isinstance(source, Path) else source[:HEAD_BYTES]
+    if isinstance(source, Path):
+        with reading(source), source.open("rb") as file:
+            head = file.read(_READ_WHOLE)
+        source = head if len(head) < _READ_WHOLE else source
+    else:
+        head = source
     refuse_pickle(head, where)
     if not head.startswith((NPY_SIGNATURE, NPZ_SIGNATURE)):
         raise InputError(f"{where}: not an npy or npz file")
