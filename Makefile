@@ -1,9 +1,11 @@
 PYTHON ?= python3
 # The release that the project is developed against. The package itself takes 2.11 and later.
 TORCH ?= torch==2.13.0
+# timm needs torchvision, which must match its torch, so its tests have an environment of their own.
+TORCHVISION ?= torch==2.14.1 torchvision==0.29.1
 BIN := .venv/bin
 
-.PHONY: demo test lint docs benchmarks gpu
+.PHONY: demo test test-timm lint docs benchmarks gpu
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -11,6 +13,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-timm: .venv-timm/installed
+	.venv-timm/bin/pytest -q tests/data/test_families.py tests/data/test_backbones.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -39,4 +44,9 @@ gpu:
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet '$(TORCH)' -e '.[dev]'
+	touch $@
+
+.venv-timm/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-timm
+	.venv-timm/bin/pip install --quiet $(TORCHVISION) hypothesis pytest -e '.[timm]'
 	touch $@
