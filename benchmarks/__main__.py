@@ -12,13 +12,14 @@ from benchmarks.rows import HEADLINE, OTHER_SIZES, ROWS
 from benchmarks.workload import Workload, caption_source
 from capblocks.bench import environment, matmul_ceiling
 from capblocks.bench.choices import native_dtypes
+from capblocks.files import read_json
 from capblocks.hardware import pick_device
-from capblocks.outputs import check_output, json_rows, write_rows
+from capblocks.outputs import Kind, check_output, write_rows
 
 ALL = [(name, build, {}) for name, build in ROWS]
 ALL += [(f"{name}-other-sizes", build, OTHER_SIZES) for name, build in HEADLINE]
 DTYPES = ["float32", "bfloat16"]
-RESULTS = json_rows("a file of timings", "name", "work", "against")
+RESULTS = Kind("a file of timings", lambda path: all("speedup" in row for row in read_json(path)))
 
 
 def main():

@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from capblocks.models import Inputs
-from capblocks.ops.trees import map_tensors
+from capblocks.ops.trees import map_tensors, select
 from tests.blocks.batches import Batch
 from tests.blocks.cases import each
 from tests.blocks.registry import BLOCK_VARIANTS, BLOCKS
+from tests.decoding import toy
 from tests.models.registry import MODELS
 from tests.ops.compare import assert_exact
 
@@ -72,3 +73,33 @@ def test_exported_encode_and_step_follow_the_eager_model(case, sizes):
         our_hidden, our_state = step(tokens, our_state, ours)
         hidden, state = model.step(tokens, state, memory)
         assert_exact((our_hidden, our_state), (hidden, state))
+
+
+class Captioning(nn.Module):
+    def __init__(self, model, decode):
+        super().__init__()
+        self.model, self.decode = model, decode
+
+    def forward(self, features, mask, triplets):
+        rules = {"max_length": 3, "min_length": 1, "no_repeat_ngram": 2, "bad_endings": [5]}
+        return self.decode(self.model, Inputs(features, mask, triplets), **rules).tokens
+
+
+@pytest.mark.filterwarnings("ignore")  # the exporter's own, about torch's internals
+@pytest.mark.parametrize(
+    ("kind", "name"), [(toy.MODELS[0], "greedy"), *((kind, "beam") for kind in toy.MODELS)]
+)
+def test_whole_decoding_exports_with_a_free_batch_and_runs_in_onnx_runtime(kind, name, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    captioning, inputs = Captioning(toy.tiny_model(kind), toy.DECODERS[name]), toy.tiny_inputs()
+    free = [{0: torch.export.Dim("images", min=1)}] * 3
+    program = torch.export.export(
+        captioning.eval(), (*select(inputs, torch.arange(2)),), dynamic_shapes=free
+    )
+    torch.onnx.export(program, f=tmp_path / "model.onnx", verbose=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for rows in [2], [0, 1, 2, 3, 1]:
+        batch = select(inputs, torch.tensor(rows))
+        feed = {node.name: getattr(batch, node.name).numpy() for node in session.get_inputs()}
+        expected = captioning(*batch).tolist()
+        assert program.module()(*batch).tolist() == expected == session.run(None, feed)[0].tolist()

@@ -14,7 +14,7 @@ def pick_device(device: torch.device | str | None = None) -> torch.device:
     if device is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
-        return torch.empty(0, device=device).device
+        return torch.zeros(1, device=device).cpu().to(device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"device {device!r} can't be used: {reason}") from error

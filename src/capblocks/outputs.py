@@ -1,6 +1,7 @@
 """The one rule for writing: an output replaces only an earlier output of its own kind."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,7 +26,7 @@ class Kind(NamedTuple):
 VISIBLE = ("[!.]*",)
 
 
-def check_output(path: Path, kind: Kind) -> None:
+def check_output(path: Path, kind: Kind, called: str | None = None) -> None:
     """Refuse a path where writing this kind of output would lose something else."""
     if not path.exists():
         return
@@ -41,8 +42,8 @@ def check_output(path: Path, kind: Kind) -> None:
             return
     if held:
         raise InputError(
-            f"{path} already holds other files, such as {held.name}, and is not {kind.name} "
-            "that capblocks wrote; choose a new folder"
+            f"{called or path} already holds other files, such as {held.name}, and is not "
+            f"{kind.name} that capblocks wrote; choose a new {'one' if called else 'folder'}"
         )
     raise InputError(
         f"{path} exists, and is not {kind.name} that capblocks wrote; "
@@ -69,19 +70,23 @@ def starts_with(path: Path, signature: bytes) -> bool:
         return file.read(2 * len(signature)).replace(b"\r", b"").startswith(signature)
 
 
-def json_rows(name: str, *first_keys: str) -> Kind:
-    """A list of objects that start with these keys.
+def image_rows(name: str, keys: str) -> Kind:
+    """A list of objects, each with an ``image_id`` and then keys that match the pattern ``keys``.
 
-    Users' files can have the same keys, so one counts only if it is, letter for letter, what
-    :func:`write_rows` would write.
+    Users' files can look alike, so one counts only if it is, letter for letter, what
+    :func:`write_rows` would write, and gives no image twice.
     """
 
     def recognises(path: Path) -> bool:
-        if not starts_with(path, f'[\n  {{\n    "{first_keys[0]}"'.encode()):
+        if not starts_with(path, b'[\n  {\n    "image_id"'):
             return False
         rows = json.loads(text := path.read_text("utf-8"))
-        keys = {tuple(row)[: len(first_keys)] for row in rows}
-        return keys == {first_keys} and text == json_text(rows)
+        values = (pair for row in rows for pair in row.items() if pair[0] != "image_id")
+        return (
+            all(re.fullmatch(keys, key) and isinstance(x, str | float) for key, x in values)
+            and len({row["image_id"] for row in rows if len(row) > 1}) == len(rows)
+            and text == json_text(rows)
+        )
 
     return Kind(name, recognises)
 

@@ -30,7 +30,8 @@ EVALUATE = "evaluate earlier/run earlier/data --quiet"
         (f"{TRAIN} --set model.dropout=nan", "dropout must be at least 0"),
         (f"{TRAIN} --model context-aware --set model.region_rank=0", "at least 1"),
         (f"{TRAIN} --set model.dim=8000000000000", "out of memory; .*model.dim"),
-        (f"{CAPTION} --beams 1000000000000000", "out of memory; lower --batch-size, --beams"),
+        *((f"{CAPTION} --{x} {10**20}", "at most") for x in ("beams", "max-length", "batch-size")),
+        (f"{CAPTION} --device meta", "can't be used"),
     ],
 )
 def test_one_line_names_the_cause(capblocks, command, message):

@@ -8,6 +8,7 @@ import pytest
 
 from capblocks.data.scenes import write_scenes
 from capblocks.errors import InputError
+from capblocks.files import json_text
 from capblocks.inference.loading import load_model
 from capblocks.outputs import VISIBLE, Kind, claimed
 from tests.data.samples import assert_same_weights, contents, dump
@@ -33,6 +34,8 @@ def test_a_file_option_replaces_its_own_output_and_nothing_else(capblocks, comma
         Path("earlier/data/images.json").read_bytes(),
         Path("earlier/run/history.json").read_bytes(),
         json.dumps(RESULTS).encode(),
+        json_text(RESULTS * 2).encode(),
+        json_text([RESULTS[0] | {"annotator": "7"}]).encode(),
         b'<!doctype html>\n<html lang="en">\n<p>My page',
         b"[\n  {\n    " + b'"image_id": ' + b"[" * 100_000,
     ]

@@ -121,10 +121,27 @@ def test_what_cannot_be_read_is_named(scenes, tmp_path):
         (dataset.to_iterable_dataset(), "a stream"),
         (two, "--column image=NAME from .*image.*mask"),
         (
-            datasets.Dataset.from_dict({"image": [b"x", None], "text": ["a", "b"]}),
+            datasets.Dataset.from_dict({"image": [b"x" * 99, None], "text": ["a", "b"]}),
             "row 2: .* no photo",
         ),
     ]:
         with pytest.raises(InputError, match=message):
             read_captions(source)
     assert len(read_captions(two, {"image": "mask"})) == 4
+
+
+def test_views_checksums_and_splits_that_hold_rows_out():
+    def part(colours, **columns):
+        views = [[Image.new("RGB", (2, 2), colour)] * 2 for colour in colours]
+        rows = {"images": views, "image_path": [["x.png"]] * len(views), "md5": [b"x"] * len(views)}
+        return datasets.Dataset.from_dict(rows | columns)
+
+    train = part(["red", "blue"], text=["Red", "Blue"], split=["train", "val"])
+    images = read_captions({"train": train, "test": part(["green"], text=[""])})
+    assert [(i.captions, i.split, open_photo(i.photo).getpixel((0, 0))) for i in images] == [
+        (("Red",), "train", (255, 0, 0)),
+        (("Blue",), "val", (0, 0, 255)),
+        ((), "test", (0, 128, 0)),
+    ]
+    with pytest.raises(InputError, match="'seen' is unknown"):
+        read_captions({"seen": train, "holdout": train})

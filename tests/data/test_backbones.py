@@ -98,10 +98,10 @@ def test_other_weights_in_the_same_folder_are_noticed(scenes, tmp_path):
 
 
 def test_a_hub_model_stays_at_the_revision_that_was_trained_on(scenes, tmp_path, monkeypatch):
-    def download(name, revision, allow_patterns):
+    def download(name, revision, **options):
         return tmp_path / (revision or latest)
 
-    monkeypatch.setattr(hub, "snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     saved(vit, tmp_path / (latest := "first"))
     model = train_quickly(prepare_scenes(scenes, tmp_path / "a", backbone="x/y"), tmp_path / "run")
     expected = caption(model, scenes, progress=False)

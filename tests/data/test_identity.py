@@ -169,3 +169,20 @@ def test_split_lists_cannot_part_two_ids_of_one_photo(tmp_path):
     lists = {split: dump(tmp_path / split, n) for n, split in enumerate(["train", "test"], 1)}
     with pytest.raises(InputError, match="2 is in two splits"):
         prepare(captions, tmp_path / "data", features=tmp_path, splits=lists)
+
+
+@pytest.mark.parametrize(
+    ("folders", "columns", "splits"),
+    [
+        (["train2014", "test2014", "extra"], {}, {"train": 2, "test": 1}),
+        (["train", "test", "extra"], {"split": "none"}, {"train": 3}),
+        (["train", "bus", "car"], {}, {"train": 3}),
+    ],
+)
+def test_bare_names_are_split_by_their_photos_folders(tmp_path, folders, columns, splits):
+    names = photo_names(scenes := draw_scenes(tmp_path / "scenes"))[:3]
+    for folder, name in zip(folders, names, strict=True):
+        (scenes / folder).mkdir()
+        (scenes / name).rename(scenes / folder / name)
+    options = {"images": scenes, "backbone": "shapes", "columns": columns, "progress": False}
+    assert prepare(table(tmp_path, names), tmp_path / "data", **options).splits == splits

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 import torch
 
-from capblocks import beam_search, greedy
-from capblocks.tokens import EOS, PAD
+from capblocks import beam_search, greedy, sample
+from capblocks.tokens import EOS, PAD, UNK
 from tests.decoding.toy import RULES, Toy, allowed_log_probs, captions_of, every_caption, toy_images
 
 
@@ -88,3 +88,15 @@ def test_places_beyond_the_last_possible_caption_are_empty():
 def test_n_best_must_fit_in_the_beam(beams, n_best):
     with pytest.raises(ValueError, match="n_best must be from 1 to beams"):
         beam_search(Toy(), toy_images(1), beams, n_best=n_best)
+
+
+@pytest.mark.parametrize("prefix", [(5,), (4, 4, UNK)])
+def test_a_prefix_is_continued_by_its_likeliest_endings(prefix):
+    model, images = Toy(), toy_images(2)
+    found = beam_search(model, images, 50, n_best=3, max_length=5, prefix=prefix)
+    for image, captions in zip(images, captions_of(found), strict=True):
+        every = every_caption(partial(allowed_log_probs, model, image, max_length=5), 5, prefix)
+        assert captions == sorted(every, key=every.get, reverse=True)[:3]
+    for decoded in greedy(model, images, prefix=prefix), sample(model, images, 4, prefix=prefix):
+        assert (decoded.tokens[..., : len(prefix)] == torch.tensor(prefix)).all()
+        assert decoded.scores.isfinite().all()

@@ -64,9 +64,35 @@ def test_a_lone_string_is_not_taken_letter_by_letter(call):
         call("a dog")
 
 
-@pytest.mark.parametrize(
-    ("ids", "message"), [([7], "id 7"), ([-1], "id -1"), (torch.ones(2, 3), r"shape \[T\]")]
-)
-def test_decode_refuses_what_is_not_one_caption_of_this_vocabulary(ids, message):
-    with pytest.raises(ValueError, match=message):
-        VOCABULARY.decode(ids)
+@pytest.mark.parametrize("index", [7, -1])
+def test_decode_refuses_an_id_of_another_vocabulary(index):
+    with pytest.raises(ValueError, match=f"id {index}"):
+        VOCABULARY.decode([index])
+
+
+@pytest.mark.parametrize("form", [list, np.array, torch.tensor])
+def test_a_batch_decodes_to_lists_of_its_shape(form):
+    assert VOCABULARY.decode(form([[[4, 5], [6, EOS]]])) == [["a dog", "runs"]]
+
+
+def test_a_saved_vocabulary_cuts_and_writes_as_before(tmp_path):
+    vocabulary = Vocabulary.build([text := "Zoë's dog (USA)!"], min_count=1)
+    for _ in range(2):
+        vocabulary.save(tmp_path / "words.json")
+    loaded = Vocabulary.load(tmp_path / "words.json")
+    assert (loaded, loaded.decode(loaded.encode(text))) == (vocabulary, text)
+    (tmp_path / "mine.json").write_text('{"a": 0}')
+    with pytest.raises(ValueError, match="is not a vocabulary"):
+        vocabulary.save(tmp_path / "mine.json")
+
+
+def test_a_saved_file_cannot_name_a_tokenizer_to_download():
+    with pytest.raises(ValueError, match="no tokenizer 'some/model'"):
+        Vocabulary.from_dict({"words": ["a"], "tokenizer": "some/model"})
+
+
+def test_an_extended_vocabulary_keeps_its_ids_and_what_only_the_old_captions_showed():
+    old = Vocabulary.build(["A dog in New York."], min_count=1)
+    new = old.extended(["A cat in Oslo."], min_count=1)
+    assert new.words == (*old.words, "cat", "oslo")
+    assert new.decode(new.encode("a cat in new york")) == "A cat in New York."

@@ -64,7 +64,7 @@ def test_a_damaged_photo_or_name_does_not_cost_the_report(path, tmp_path):
 
 def test_a_model_without_weights_gets_plain_captions(path):
     write_report([explanation(attention={}, words=["a", "<b>"])], path)
-    assert '<p class="caption">a &lt;b&gt;</p>' in path.read_text("utf-8")
+    assert '<p class="caption" dir="auto">a &lt;b&gt;</p>' in path.read_text("utf-8")
     assert "Point at a word" not in path.read_text("utf-8")
 
 

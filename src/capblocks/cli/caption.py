@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Column, Device, Quiet, assignments
+from capblocks.cli.options import Column, Device, Quiet, Tokenizer, assignments
 from capblocks.cli.score import print_scores
 from capblocks.errors import InputError
 
@@ -17,9 +17,11 @@ Others = Annotated[
     list[str] | None,
     Option("--with", metavar="MODEL", help="Another model, to ensemble with; repeatable."),
 ]
-Beams = Annotated[int, Option(help="1 is greedy decoding.")]
-MaxLength = Annotated[int, Option(help="The most tokens in a caption.")]
-LengthPenalty = Annotated[float, Option(help="Above 0 favours longer captions.")]
+Beams = Annotated[int | None, Option(help="1 is greedy decoding.  [default: the model's]")]
+MaxLength = Annotated[int | None, Option(help="The most tokens.  [default: the model's]")]
+LengthPenalty = Annotated[
+    float | None, Option(help="Above 0 favours longer captions.  [default: the model's]")
+]
 BatchSize = Annotated[int, Option(help="The images that are captioned at once.")]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Write a page that shows each word's attention.")
@@ -33,12 +35,13 @@ def caption(
     report: Report = None,
     references: Annotated[Path | None, Option(help="Captions to score the report by.")] = None,
     column: Column = None,
+    prefix: Annotated[str, Option(help="Text that each caption starts with.")] = "",
     features: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
     triplets: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
     others: Others = None,
-    beams: Beams = 3,
-    max_length: MaxLength = 20,
-    length_penalty: LengthPenalty = 0.7,
+    beams: Beams = None,
+    max_length: MaxLength = None,
+    length_penalty: LengthPenalty = None,
     batch_size: BatchSize = 64,
     device: Device = None,
     quiet: Quiet = False,
@@ -46,13 +49,13 @@ def caption(
     """Caption photos."""
     from capblocks.data.photo_folder import expand_photos
     from capblocks.inference import caption, explain
-    from capblocks.inference.loading import load_ensemble
+    from capblocks.inference.loading import load_ensemble, vocabulary_of
     from capblocks.viz import write_report
 
     if references is not None and report is None:
         raise InputError("--references is for a --report; to print scores, use capblocks score")
     options = _options(beams, max_length, length_penalty, batch_size, quiet)
-    options |= {"features": features, "triplets": triplets}
+    options |= {"features": features, "triplets": triplets, "prefix": prefix}
     names = [model, *(others or ())]
     captioner, title = load_ensemble(names, device), f"Captions by {' + '.join(names)}"
     ids = expand_photos(photos, not quiet)
@@ -61,7 +64,8 @@ def caption(
     else:
         columns = assignments("--column", column)
         explanations = explain(captioner, ids, references=references, columns=columns, **options)
-        shown = write_report(explanations, report, title=title, progress=not quiet)
+        cut = vocabulary_of(captioner).score_tokenizer
+        shown = write_report(explanations, report, title=title, tokenizer=cut, progress=not quiet)
         captions = {path: shown.captions[str(path)] for path in ids}
     if as_json:
         print(json.dumps(_coco_results({ids[path]: captions[path] for path in ids}), indent=2))
@@ -80,21 +84,22 @@ def evaluate(
     images: Annotated[
         Path | None, Option(help="The photos or their dataset, for the report.")
     ] = None,
+    tokenizer: Tokenizer = None,
     others: Others = None,
-    beams: Beams = 3,
-    max_length: MaxLength = 20,
-    length_penalty: LengthPenalty = 0.7,
+    beams: Beams = None,
+    max_length: MaxLength = None,
+    length_penalty: LengthPenalty = None,
     batch_size: BatchSize = 64,
     device: Device = None,
     quiet: Quiet = False,
 ) -> None:
     """Caption a split of a prepared dataset and score it."""
     from capblocks.inference import evaluate, explain_split
-    from capblocks.inference.loading import load_ensemble
-    from capblocks.outputs import check_output, json_rows, write_rows
+    from capblocks.inference.loading import load_ensemble, vocabulary_of
+    from capblocks.outputs import check_output, image_rows, write_rows
     from capblocks.viz import write_report
 
-    coco_results = json_rows("a results file", "image_id", "caption")
+    coco_results = image_rows("a results file", "caption")
     if results is not None:
         check_output(results, coco_results)
     if images is not None and report is None:
@@ -102,14 +107,15 @@ def evaluate(
     options = _options(beams, max_length, length_penalty, batch_size, quiet)
     names = [model, *(others or ())]
     captioner, title = load_ensemble(names, device), f"Captions by {' + '.join(names)}"
+    cut = tokenizer or vocabulary_of(captioner).score_tokenizer
     if report is None:
-        captions, scores = evaluate(captioner, data, split, **options)
+        captions, scores = evaluate(captioner, data, split, tokenizer=cut, **options)
     else:
         if images is None:
             warnings.warn("the report will have no photos; give --images", stacklevel=1)
         explanations = explain_split(captioner, data, split, images=images, **options)
         title += f" for {data}, {split}"
-        shown = write_report(explanations, report, title=title, progress=not quiet)
+        shown = write_report(explanations, report, title=title, tokenizer=cut, progress=not quiet)
         if shown.scores is None:
             raise InputError(f"wrote {report}, but CIDEr-D needs at least two images in {split}")
         captions, scores = shown.captions, shown.scores
@@ -119,7 +125,7 @@ def evaluate(
 
 
 def _options(
-    beams: int, max_length: int, length_penalty: float, batch_size: int, quiet: bool
+    beams: Beams, max_length: MaxLength, length_penalty: LengthPenalty, batch_size: int, quiet: bool
 ) -> dict[str, Any]:
     decoding = {"beams": beams, "max_length": max_length, "length_penalty": length_penalty}
     return decoding | {"batch_size": batch_size, "progress": not quiet}

@@ -15,6 +15,10 @@ Column = Annotated[
     list[str] | None,
     Option(metavar="ROLE=NAME", help="The field that is the image, id, text or split; repeat it."),
 ]
+Tokenizer = Annotated[
+    Literal["auto", "ptb", "unicode", "spaces"] | None,
+    Option(help="How captions are cut for scoring. By default, as suits their script."),
+]
 Quiet = Annotated[bool, Option("--quiet", help="Hide progress.")]
 
 

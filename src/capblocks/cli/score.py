@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from capblocks.cli.options import Column, Join, assignments
+from capblocks.cli.options import Column, Join, Tokenizer, assignments
 from capblocks.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def score(
     per_image: Annotated[Path | None, Option(help="Write each image's scores as JSON.")] = None,
     against: Annotated[Path | None, Option(help="Other results, for a paired test.")] = None,
     corpus: Annotated[Path | None, Option(help="Captions for CIDEr-D's frequencies.")] = None,
+    tokenizer: Tokenizer = None,
     column: Column = None,
     join: Join = "auto",
     meteor: Annotated[bool, Option("--meteor", help="Add METEOR, which needs Java.")] = False,
@@ -34,9 +35,11 @@ def score(
     from capblocks import metrics
     from capblocks.data.catalogue import Catalogue
     from capblocks.data.readers import read_captions
-    from capblocks.outputs import check_output, json_rows, write_rows
+    from capblocks.outputs import check_output, image_rows, write_rows
 
-    per_image_scores = json_rows("a file of per-image scores", "image_id", "BLEU-1")
+    per_image_scores = image_rows(
+        "a file of per-image scores", r"BLEU-\d|ROUGE-L|CIDEr-D|METEOR|SPICE"
+    )
     if per_image:
         check_output(per_image, per_image_scores)
     columns = assignments("--column", column)
@@ -45,6 +48,7 @@ def score(
     ours = catalogue.results(results, references)
     theirs = catalogue.results(against, references) if against else None
     options: dict[str, Any] = {"meteor": meteor, "spice": spice, "java_timeout": java_timeout}
+    options["tokenizer"] = tokenizer or "auto"
     if corpus:
         options["corpus"] = _captions_of(read_captions(corpus, columns))
 

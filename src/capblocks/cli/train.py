@@ -20,7 +20,7 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(help="tiny, small, paper, …  [default: small]")] = None,
     start_from: Annotated[
-        str | None, Option(metavar="MODEL", help="A saved model, to run SCST from.")
+        str | None, Option(metavar="MODEL", help="A saved model, to train further.")
     ] = None,
     seed: int | None = None,
     xe_epochs: Annotated[int | None, Option(help="Epochs of cross-entropy.")] = None,
@@ -35,6 +35,10 @@ def train(
         ),
     ] = None,
     config: Annotated[Path | None, Option(help="A TOML file of the same settings.")] = None,
+    tokenizer: Annotated[
+        str | None,
+        Option(help="unicode, ptb, spaces, or a Hugging Face name or folder.  [default: unicode]"),
+    ] = None,
     word_vectors: Annotated[Path | None, Option(help="GloVe, for the triplet encoder.")] = None,
     word_classes: Annotated[Path | None, Option(help="JSON, for the attention losses.")] = None,
     quiet: Quiet = False,
@@ -47,7 +51,7 @@ def train(
 
     flags = {"model": model, "preset": preset, "start_from": start_from, "seed": seed}
     flags |= {"xe_epochs": xe_epochs, "scst_epochs": scst_epochs, "reward": reward}
-    files = {"word_vectors": word_vectors, "word_classes": word_classes}
+    files = {"tokenizer": tokenizer, "word_vectors": word_vectors, "word_classes": word_classes}
     given = {} if config is None else _read_config(config)
     given |= {name: _value(text) for name, text in assignments("--set", changes).items()}
     given |= {name: value for name, value in (flags | files).items() if value is not None}

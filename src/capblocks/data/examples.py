@@ -11,7 +11,7 @@ from torch import Tensor
 
 from capblocks.errors import InputError
 from capblocks.models import Inputs
-from capblocks.text import Vocabulary, tokenize
+from capblocks.text import Vocabulary
 from capblocks.tokens import EOS, PAD
 
 
@@ -71,8 +71,8 @@ def caption_texts(example: Example, vocabulary: Vocabulary | None) -> list[str]:
 
 
 @lru_cache(maxsize=2**16)
-def label_words(label: str) -> list[str]:
-    return tokenize(label.replace("_", " "))
+def label_words(label: str, tokenizer: Any = "unicode") -> Sequence[str]:
+    return Vocabulary((), tokenizer).split(label.replace("_", " "))
 
 
 @torch.no_grad()
@@ -105,7 +105,9 @@ def _triplet_ids(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
         if example.triplets is None:
             raise InputError(f"this model needs triplets, and image {example.id} has none")
         labels = [label for triplet in example.triplets for label in triplet[:3]]
-        graphs.append([vocabulary.encode(label_words(label)) for label in labels])
+        graphs.append(
+            [vocabulary.encode(label_words(label, vocabulary.tokenizer)) for label in labels]
+        )
     return _padded(graphs, at_least=3).unflatten(1, (-1, 3))
 
 

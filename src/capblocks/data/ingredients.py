@@ -17,7 +17,7 @@ from capblocks.data.readers import CaptionedImage, read_captions, read_features,
 from capblocks.data.readers.files import reading
 from capblocks.data.readers.photos import Photo
 from capblocks.data.region_store import RegionStore, Stored
-from capblocks.data.splits import given_splits, held_out
+from capblocks.data.splits import given_splits, held_out, splits_of_folders
 from capblocks.errors import InputError
 from capblocks.files import bytes_digest, digest
 from capblocks.provenance import EXTERNAL, identity
@@ -39,7 +39,11 @@ class Ingredients:
         listed, is_path = read_captions(captions, columns), isinstance(captions, str | Path)
         source = captions if is_path else "the dataset"
         self.catalogue = Catalogue(listed, join)
-        splits = self.catalogue.wanted = given_splits(self.catalogue, split_lists, source)
+        by_folder = (columns or {}).get("split", "").lower() != "none"
+        splits = self.catalogue.wanted = given_splits(
+            self.catalogue, split_lists, source, by_folder
+        )
+        self._by_folder = by_folder and not split_lists and not any(i.split for i in listed)
         if not splits:
             raise InputError(f"{source}: there are no captioned images to prepare")
         self._places = {row: place for place, row in enumerate(splits)}
@@ -58,7 +62,11 @@ class Ingredients:
         if self.images[0].photo is not None:
             self.photos = [image.photo for image in self.images]
         elif self.folder is not None:
-            self.photos = [*locate_photos(Path(self.folder), self.catalogue)]
+            self.photos = [*(found := locate_photos(Path(self.folder), self.catalogue))]
+            inside = {n: photo.relative_to(self.folder).as_posix() for n, photo in enumerate(found)}
+            # Bare names leave it to the photos' own folders to say.
+            for place, split in splits_of_folders(inside if self._by_folder else {}).items():
+                self.images[place] = replace(self.images[place], split=split)
         elif needed and self.features is None:
             raise InputError("give a folder of photos (--images) or precomputed --features")
         elif needed:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from capblocks.data.catalogue import Catalogue, name_of
-from capblocks.data.readers import CaptionedImage, read_split
-from capblocks.data.readers.captions.records import SPLITS, split_in
+from capblocks.data.readers import read_split
+from capblocks.data.readers.captions.records import SPLITS, split_named
 from capblocks.errors import InputError
 from capblocks.files import digest
 
@@ -18,7 +18,7 @@ def split_name(name: str) -> str:
 
 
 def given_splits(
-    catalogue: Catalogue, lists: Mapping[str, str | Path], captions: object
+    catalogue: Catalogue, lists: Mapping[str, str | Path], captions: object, by_folder: bool
 ) -> dict[int, str]:
     """The split of each image that has one and has captions, by its position."""
     if lists:
@@ -26,7 +26,8 @@ def given_splits(
     captioned = {row: image for row, image in enumerate(catalogue.images) if image.captions}
     if any(image.split for image in captioned.values()):
         return {row: image.split for row, image in captioned.items() if image.split}
-    return _by_folder(captioned) or dict.fromkeys(captioned, "train")
+    names = {row: name_of(image) for row, image in captioned.items()}
+    return splits_of_folders(names if by_folder else {}) or dict.fromkeys(captioned, "train")
 
 
 def _listed(
@@ -49,15 +50,16 @@ def _listed(
     return dict(sorted(splits.items()))
 
 
-def _by_folder(images: Mapping[int, CaptionedImage]) -> dict[int, str]:
-    """Photos that all lie in folders such as train/ and test/ are split by those."""
-    splits = {}
-    for row, image in images.items():
-        named = [f for f in name_of(image).lower().split("/")[:-1] if f in SPLITS]
-        if not (split := split_in(named[:1])):
-            return {}
-        splits[row] = split
-    return splits if "train" in splits.values() else {}
+def splits_of_folders(names: Mapping[int, str]) -> dict[int, str]:
+    """Each photo's split, where there is a folder such as train/ and one such as val/ or test/.
+
+    Photos in neither are trained on. One such folder alone says nothing: it may hold trains.
+    """
+    folders = {row: map(split_named, name.split("/")[:-1]) for row, name in names.items()}
+    splits = {row: next(filter(None, named), None) for row, named in folders.items()}
+    if not ("train" in splits.values() and {"val", "test"} & set(splits.values())):
+        return {}
+    return {row: split or "train" for row, split in splits.items()}
 
 
 def held_out(contents: Sequence[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from capblocks.data.examples import Examples, example_at, label_words
 from capblocks.data.prepared import PreparedDataset
-from capblocks.text import tokenize
+from capblocks.text import tokenize_unicode
 
 
 def triplet_word_share(examples: Examples) -> float:
@@ -10,7 +10,7 @@ def triplet_word_share(examples: Examples) -> float:
     mentioned = total = 0
     for index in range(len(examples)):
         example = example_at(examples, index)
-        said = {word for caption in example.captions for word in tokenize(caption)}
+        said = {word for caption in example.captions for word in tokenize_unicode(caption)}
         labels = [label for triplet in example.triplets or () for label in triplet[:3]]
         words = [word for label in labels for word in label_words(label)]
         mentioned, total = mentioned + sum(word in said for word in words), total + len(words)

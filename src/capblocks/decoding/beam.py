@@ -100,7 +100,7 @@ def _search(
             hidden, state = model.step(words, state, memory)
             logits = head_logits(model.head, hidden)
             if t == 0:
-                first = images.new_zeros(len(images), beams)
+                first = images.new_zeros(images.shape[0], beams)
                 logits, state = select((logits, state), images, first)
             normalizer = log_normalizer(logits)
             rules.apply_(logits, live.tokens[..., :t])
@@ -155,7 +155,7 @@ class _Hypotheses(NamedTuple):
 
     @staticmethod
     def none(images: Tensor, groups: int, rules: Constraints, dtype: torch.dtype) -> "_Hypotheses":
-        tokens = images.new_full((len(images), groups, rules.max_length), rules.pad)
+        tokens = images.new_full((images.shape[0], groups, rules.max_length), rules.pad)
         log_probs = torch.zeros_like(tokens, dtype=dtype)
         return _Hypotheses(tokens, log_probs, log_probs.bool(), log_probs[..., 0] - torch.inf)
 

@@ -1,7 +1,7 @@
 """The rules on which word may come next, shared by greedy decoding, sampling and beam search."""
 
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -33,6 +33,8 @@ class Constraints:
     """Ids that are never generated."""
     bad_endings: Collection[int] = ()
     """Ids that are never a caption's last word, at the length limit too."""
+    prefix: Sequence[int] = ()
+    """Ids that every caption starts with, whatever the other rules say. They count as tokens."""
     bos: int = BOS
     eos: int = EOS
     pad: int = PAD
@@ -48,12 +50,18 @@ class Constraints:
         if self.no_repeat_ngram < 0:
             raise ValueError(f"no_repeat_ngram must not be negative, got {self.no_repeat_ngram}")
         # Read once: an iterator would be spent after the first step.
-        for name in "banned", "bad_endings":
+        for name in "banned", "bad_endings", "prefix":
             object.__setattr__(self, name, _integers(name, getattr(self, name)))
+        if len(self.prefix) > self.max_length or self.eos in self.prefix:
+            raise ValueError(f"prefix must fit max_length and hold no EOS, got {self.prefix}")
 
     def apply_(self, scores: Tensor, history: Tensor) -> Tensor:
         """Strike forbidden words from scores ``[B, G, V]``, given the history ``[B, G, t]``."""
         length = history.shape[-1]
+        if length < len(self.prefix):
+            word = _ids("prefix", {self.prefix[length]}, scores)
+            own = scores.index_select(-1, word)
+            return scores.fill_(-torch.inf).index_copy_(-1, word, own)
         special = {self.pad, self.bos, self.eos, self.unk} - {None}
         _check_ids("the special tokens", special, scores)
         banned = {*special, *self.banned} - {self.eos}

@@ -23,7 +23,7 @@ class Ensemble(nn.Module):
     .. math:: p(w_t \mid w_{<t}) = \frac{1}{M} \sum_m p_m(w_t \mid w_{<t})
 
     The members may differ in kind and size. They get the same inputs, so those that have a
-    vocabulary or a record of their extractors must agree on it.
+    vocabulary or a record of their extractors must agree on it. The first one's decoding holds.
 
     Example:
         >>> from capblocks import beam_search
@@ -48,6 +48,7 @@ class Ensemble(nn.Module):
             what: _common(f"source of {what}", [one.get(what) for one in records], same_source)
             for what in ("features", "triplets")
         }
+        self.decoding = getattr(members[0], "decoding", None)
         widths = [getattr(member, "config", None) for member in members]
         widths = [config.get("feature_dim") for config in widths if isinstance(config, dict)]
         self.config = {"feature_dim": _common("width of features", widths)}

@@ -10,8 +10,9 @@ from capblocks.data.examples import Example, Examples
 from capblocks.data.extractors.protocol import SceneGraphGenerator
 from capblocks.data.prepared import PreparedDataset
 from capblocks.inference.decoding import Decoding, generate
-from capblocks.inference.loading import load_model
-from capblocks.inference.sources import captioned_examples, open_split, photo_examples, photo_paths
+from capblocks.inference.loading import load_model, vocabulary_of
+from capblocks.inference.pipeline import CaptionPipeline
+from capblocks.inference.sources import captioned_examples, open_split, photo_paths
 from capblocks.metrics import Scores, score
 from capblocks.models import CaptionModel
 
@@ -31,11 +32,10 @@ def caption(
     A model trained on features or triplets from elsewhere needs those for the new photos too, as
     ``features`` and ``triplets``. The other options are those of :class:`Decoding`.
     """
-    options, paths = Decoding(**decoding), photo_paths(photos, progress)
-    model = load_model(model, device)
-    examples = photo_examples(model, paths, features, triplets, options.batch_size, progress)
-    captions = dict(generate(model, examples, options))
-    return {path: captions[str(path)] for path in paths}
+    paths = photo_paths(photos, progress)
+    sources: dict[str, Any] = {"features": features, "triplets": triplets}
+    pipeline = CaptionPipeline(model, device=device, progress=progress, **sources, **decoding)
+    return dict(zip(paths, pipeline(paths), strict=True))
 
 
 def evaluate(
@@ -43,13 +43,15 @@ def evaluate(
     data: str | Path | PreparedDataset | Examples,
     split: str = "val",
     *,
+    tokenizer: Any = None,
     device: torch.device | str | None = None,
     progress: bool = True,
     **decoding: Any,
 ) -> tuple[dict[Any, str], Scores]:
     """Caption a split of a prepared dataset, or your own ``Dataset``, and score the captions.
 
-    Returns the captions by image id, and their scores. The options are those of :class:`Decoding`.
+    Returns the captions by image id, and their scores. ``tokenizer`` is that of
+    :func:`~capblocks.metrics.score`, and the other options are those of :class:`Decoding`.
     """
     options, model = Decoding(**decoding), load_model(model, device)
     examples, references = open_split(model, data, split), {}
@@ -60,4 +62,6 @@ def evaluate(
             yield example
 
     captions = dict(generate(model, with_references_noted(), options))
-    return captions, score(references, captions)
+    return captions, score(
+        references, captions, tokenizer=tokenizer or vocabulary_of(model).score_tokenizer
+    )

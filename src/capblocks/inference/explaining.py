@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import regex
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capblocks.data.catalogue import Catalogue, name_of
@@ -20,15 +22,20 @@ from capblocks.errors import InputError
 from capblocks.inference.decoding import Decoding, decode_batches
 from capblocks.inference.explanation import Explanation
 from capblocks.inference.loading import load_model, vocabulary_of
+from capblocks.inference.pipeline import CaptionPipeline
 from capblocks.inference.sources import (
     captioned_examples,
     catalogue_of,
     open_split,
-    photo_examples,
     photo_paths,
 )
 from capblocks.models import CaptionModel
-from capblocks.tokens import EOS
+from capblocks.text.scripts import UNSPACED
+
+# After a space, or at a letter of a script without spaces. Closing punctuation stays with its word.
+_WORD_START = regex.compile(
+    rf"(?<=\s)\S*[\w\p{{S}}\p{{Ps}}\p{{Pi}}]|(?!\p{{M}}){UNSPACED}", regex.V1
+)
 
 
 def explain(
@@ -48,16 +55,16 @@ def explain(
     ``references`` is a caption file, which needn't list every photo, and ``columns`` is as in
     :func:`~capblocks.data.prepare`. With ``features``, photos come in the order of that file.
     """
-    options, paths = Decoding(**decoding), photo_paths(photos, progress)
-    model = load_model(model, device)
+    paths = photo_paths(photos, progress)
+    sources: dict[str, Any] = {"features": features, "triplets": triplets}
+    pipeline = CaptionPipeline(model, device=device, progress=progress, **sources, **decoding)
     known = {} if references is None else _references(paths, Path(references), columns)
+    names: dict[Any, str] = dict(enumerate(map(str, paths)))
     examples = (
-        example._replace(captions=known.get(example.id, ()))
-        for example in photo_examples(
-            model, paths, features, triplets, options.batch_size, progress
-        )
+        example._replace(id=names[example.id], captions=known.get(names[example.id], ()))
+        for example in pipeline.examples(paths)
     )
-    return _explained(model, examples, options, {str(path): path for path in paths})
+    return _explained(pipeline.model, examples, pipeline.decoding, {str(p): p for p in paths})
 
 
 def explain_split(
@@ -86,14 +93,15 @@ def _explained(
 ) -> Iterator[Explanation]:
     vocabulary, attends = vocabulary_of(model), hasattr(model, "step_with_attention")
     for batch, decoded in decode_batches(model, examples, options, return_attention=attends):
-        is_word = (decoded.mask & (decoded.tokens != EOS))[:, 0].cpu()
-        tokens = decoded.tokens[:, 0].cpu()
+        tokens = decoded.tokens[:, 0].tolist()
         attention = {name: w[:, 0].cpu() for name, w in (decoded.attention or {}).items()}
         for row, example in enumerate(batch):
+            words, shares = _shown_words(pieces := options.pieces(vocabulary, tokens[row]))
             yield Explanation(
-                words=[vocabulary.decode([token]) for token in tokens[row, is_word[row]].tolist()],
+                words=words,
+                text="".join(pieces),
                 attention={
-                    name: _unpadded(name, weights[row, is_word[row]], example)
+                    name: _unpadded(name, _by_word(shares, weights[row]), example)
                     for name, weights in attention.items()
                 },
                 photo=photos.get(example.id),
@@ -103,6 +111,25 @@ def _explained(
                 references=example.captions,
                 id=example.id,
             )
+
+
+def _shown_words(pieces: Sequence[str]) -> tuple[list[str], Tensor]:
+    """The words as a reader sees them, and each one's share in each token: ``[words, tokens]``."""
+    words: list[str] = []
+    shares = torch.zeros(len(pieces), len(pieces))
+    for place, piece in enumerate(pieces):
+        if not words:
+            words.append(piece)
+        elif (start := _WORD_START.search(piece)) and any(map(str.isalnum, words[-1])):
+            words[-1:] = words[-1] + piece[: start.start()], piece[start.start() :]
+        else:
+            words[-1] += piece
+        shares[len(words) - 1, place] = 1
+    return [word.strip() for word in words], F.normalize(shares[: len(words)], p=1)
+
+
+def _by_word(shares: Tensor, weights: Tensor) -> Tensor:
+    return torch.tensordot(shares, weights[: shares.shape[1]].float(), 1)
 
 
 def _unpadded(name: str, weights: Tensor, example: Example) -> Tensor:

@@ -23,6 +23,8 @@ class Explanation:
     """
 
     words: Sequence[str]
+    text: str | None = None
+    """The caption as it is shown, if that isn't the words with a space between each two."""
     attention: Mapping[str, Any] = field(default_factory=dict)
     """``[words, ...]`` without padding, named as in :class:`~capblocks.AttentiveCaptioner`."""
     photo: Image.Image | Photo | str | None = None
@@ -60,7 +62,9 @@ class Explanation:
 
     @property
     def caption(self) -> str:
-        return " ".join(self.words)
+        # The text of other words, left over from `dataclasses.replace`, doesn't count.
+        is_theirs = self.text and "".join(self.text.split()) == "".join("".join(self.words).split())
+        return str(self.text) if is_theirs else " ".join(self.words)
 
     def _check(self, name: str, array: np.ndarray, axes: list[str], sizes: dict[str, int]) -> None:
         """The first array that has an axis sets its size for the rest."""

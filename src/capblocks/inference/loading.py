@@ -15,12 +15,16 @@ from capblocks.models.storage import CONFIG
 from capblocks.text import Vocabulary
 
 
-def load_model(model: CaptionModel | str | Path, device: torch.device | str | None) -> CaptionModel:
+def load_model(
+    model: CaptionModel | str | Path, device: torch.device | str | None, **hub: Any
+) -> CaptionModel:
     if not isinstance(model, str | Path):
         return model if device is None else model.to(pick_device(device))
     in_run = Path(model) / "model"
     is_run = in_run.is_dir() and not describes(Path(model) / CONFIG, "model")
-    return CaptionModel.from_pretrained(in_run if is_run else model, device=pick_device(device))
+    return CaptionModel.from_pretrained(
+        in_run if is_run else model, device=pick_device(device), **hub
+    )
 
 
 def load_ensemble(models: Sequence[str | Path], device: torch.device | str | None) -> Any:

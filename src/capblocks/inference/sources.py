@@ -1,4 +1,4 @@
-"""The examples to caption: photos through a model's extractors, or a dataset."""
+"""The examples to caption, and whether they suit a model."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,11 +10,9 @@ from tqdm.auto import tqdm
 
 from capblocks.data.catalogue import Catalogue
 from capblocks.data.examples import Example, Examples, caption_texts, example_at
-from capblocks.data.extractors.pipeline import PhotoPipeline
-from capblocks.data.extractors.protocol import TOP_TRIPLETS, SceneGraphGenerator
 from capblocks.data.photo_folder import expand_photos
 from capblocks.data.prepared import PreparedDataset, Split
-from capblocks.data.readers import CaptionedImage, read_features, read_triplets
+from capblocks.data.readers import CaptionedImage
 from capblocks.errors import InputError
 from capblocks.inference.loading import feature_dim_of, vocabulary_of
 from capblocks.models import CaptionModel
@@ -23,19 +21,6 @@ from capblocks.provenance import EXTERNAL, described, same_source
 
 def photo_paths(photos: str | Path | Iterable[str | Path], progress: bool) -> list[Path]:
     return list(expand_photos([photos] if isinstance(photos, str | Path) else photos, progress))
-
-
-def photo_examples(
-    model: CaptionModel,
-    paths: Sequence[Path],
-    features: str | Path | None,
-    triplets: str | Path | SceneGraphGenerator | None,
-    batch_size: int,
-    progress: bool,
-) -> Iterable[Example]:
-    """An example for each photo, with its path as its id, in the order that they are found."""
-    examples = _extracted(model, paths, features, triplets, batch_size, progress)
-    return tqdm(examples, "photos", len(paths), leave=False, disable=not progress)
 
 
 def open_split(
@@ -74,11 +59,11 @@ def check_width(model: CaptionModel, width: int, source: str | Path) -> None:
 
 def check_same_extractors(model: CaptionModel, dataset: PreparedDataset) -> None:
     for what, trained_on in (getattr(model, "preprocessing", None) or {}).items():
-        _check_source(what, trained_on, dataset.preprocessing[what], dataset.folder)
+        check_source(what, trained_on, dataset.preprocessing[what], dataset.folder)
     check_width(model, dataset.feature_dim, dataset.folder)
 
 
-def _check_source(what: str, trained_on: Any, given: Any, where: str | Path) -> None:
+def check_source(what: str, trained_on: Any, given: Any, where: str | Path) -> None:
     # Triplets are words, which a model can read whoever wrote them.
     if not (trained_on and given) or (what == "triplets" and EXTERNAL in (trained_on, given)):
         return
@@ -93,46 +78,3 @@ def catalogue_of(paths: Sequence[Path]) -> Catalogue:
     """By their whole paths, so that a name with more folders than were typed still finds them."""
     names = [os.path.abspath(path) for path in paths]  # noqa: PTH100 (links keep their names)
     return Catalogue([CaptionedImage(name, name, (), None) for name in names], "name")
-
-
-def _extracted(
-    model: CaptionModel,
-    paths: Sequence[Path],
-    features: str | Path | None,
-    triplets: str | Path | SceneGraphGenerator | None,
-    batch_size: int,
-    progress: bool,
-) -> Iterator[Example]:
-    recorded = model.preprocessing or {}
-    if features:
-        _check_source("features", recorded.get("features"), EXTERNAL, features)
-    region_source = None if features else recorded.get("features") or EXTERNAL
-    triplet_source: Any = triplets or recorded.get("triplets") or EXTERNAL
-    if model.triplet_vocabulary is None:
-        triplet_source = None
-    for what, source in ("features", region_source), ("triplets", triplet_source):
-        if source == EXTERNAL:
-            raise InputError(
-                f"this model was trained on {what} made outside capblocks; "
-                f"give the same kind for these photos with --{what}"
-            )
-    names, catalogue = [str(path) for path in paths], catalogue_of(paths)
-    graphs: dict[int, Any] = {}
-    if isinstance(triplet_source, str | Path):
-        records = read_triplets(triplet_source, top=TOP_TRIPLETS, key=str)
-        graphs = dict(catalogue.each_once(records, Path(triplet_source), "triplets"))
-        triplet_source = None
-    if region_source or triplet_source:
-        device = model.head.weight.device
-        pipeline = PhotoPipeline(region_source, triplet_source, device, progress=progress)
-        pipeline.batch_size = min(pipeline.batch_size, batch_size)
-        for row, found in enumerate(pipeline(paths)):
-            graphs.setdefault(row, found.triplets)
-            if region_source:
-                graph = graphs.pop(row)
-                yield Example(found.features, (), graph, names[row], found.boxes, found.labels)
-    if features:
-        stored = read_features(features, catalogue, key=str)
-        for row, regions in catalogue.each_once(stored, Path(features), "features"):
-            check_width(model, regions.features.shape[1], f"{features}, for {names[row]}")
-            yield Example(regions.features, (), graphs.get(row), names[row], regions.boxes)

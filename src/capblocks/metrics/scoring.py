@@ -1,7 +1,7 @@
 """From raw captions to the scores of the COCO evaluation."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from capblocks.metrics.scores import Scores
 from capblocks.metrics.signature import signature
 from capblocks.metrics.spice import spice_tally
 from capblocks.metrics.tally import Tally
-from capblocks.text import tokenize
+from capblocks.text.scripts import Split, named_tokenizer, suited_tokenizer
 
 Key = TypeVar("Key", bound=Hashable)
 Words = list[str]
@@ -26,6 +26,7 @@ def score(
     results: Mapping[Key, str],
     *,
     corpus: Mapping[Any, Sequence[str]] | None = None,
+    tokenizer: str | Split = "auto",
     meteor: bool = False,
     spice: bool = False,
     java_timeout: float = 3600,
@@ -37,6 +38,9 @@ def score(
         results: One generated caption for each image to be scored. It may be empty.
         corpus: References to take CIDEr-D's n-gram frequencies from, in place of those of the
             scored images. Scoring a single image needs it.
+        tokenizer: ``"ptb"``, the official one; ``"unicode"``, which cuts scripts without spaces
+            into characters; ``"spaces"``, for text that is already cut; or a function from a text
+            to its words. By default it is ``"ptb"`` if that can cut the references into words.
         meteor: Add METEOR, which needs Java and the ``java`` extra.
         spice: Add SPICE, which needs those and Stanford CoreNLP's models.
         java_timeout: The seconds that each of these two may take.
@@ -47,9 +51,12 @@ def score(
     (0.735, 0.894)
     """
     _check(references, results, corpus)
-    candidates = [tokenize(caption) for caption in results.values()]
-    truths = _tokenize_all(references[image] for image in results)
-    documents = None if corpus is None else _tokenize_all(corpus.values())
+    if tokenizer == "auto":
+        tokenizer = suited_tokenizer(text for image in results for text in references[image])
+    split = named_tokenizer(tokenizer) if isinstance(tokenizer, str) else _checked(tokenizer)
+    candidates = [split(caption) for caption in results.values()]
+    truths = [list(map(split, references[image])) for image in results]
+    documents = None if corpus is None else [list(map(split, c)) for c in corpus.values()]
     tallies = _ngram_metrics(candidates, truths, documents)
     if meteor:
         tallies["METEOR"] = meteor_tally(candidates, truths, timeout=java_timeout)
@@ -58,13 +65,20 @@ def score(
     return Scores(
         tallies,
         images=list(results),
-        signature=signature(truths, documents),
+        signature=signature(truths, documents, tokenizer),
         diagnostics=diagnose(candidates),
     )
 
 
-def _tokenize_all(images: Iterable[Sequence[str]]) -> list[list[Words]]:
-    return [list(map(tokenize, captions)) for captions in images]
+def _checked(tokenizer: Split) -> Split:
+    def split(text: str) -> Words:
+        # As sacrebleu's tokenizers do, it may give one text with spaces between the words.
+        words = cut if isinstance(cut := tokenizer(text), str) else list(cut)
+        if isinstance(cut, Mapping) or not all(isinstance(word, str) for word in words):
+            raise InputError(f"the tokenizer must give a text's words, got {cut!r:.80}")
+        return (words if isinstance(words, str) else " ".join(words)).split()
+
+    return split
 
 
 def _ngram_metrics(

@@ -7,15 +7,18 @@ from capblocks._version import __version__
 
 Documents = Sequence[Sequence[Sequence[str]]]
 
+_TOKENIZERS = {"ptb": "ptb-3.4.1", "unicode": "unicode-words+characters", "spaces": "spaces"}
 
-def signature(references: Documents, corpus: Documents | None) -> str:
+
+def signature(references: Documents, corpus: Documents | None, tokenizer: object = "ptb") -> str:
     """Name the tokenizer, the references, the source of CIDEr-D's frequencies and the version.
 
     >>> signature([[["a", "dog"]], [["a", "cat"]]], corpus=None)  # doctest: +ELLIPSIS
     'tokenizer:ptb-3.4.1|references:2-...|frequencies:references|version:...'
     """
+    own = getattr(tokenizer, "__name__", type(tokenizer).__name__).strip("<>")
     fields = {
-        "tokenizer": "ptb-3.4.1",
+        "tokenizer": _TOKENIZERS[tokenizer] if isinstance(tokenizer, str) else f"custom-{own}",
         "references": _fingerprint(references),
         "frequencies": "references" if corpus is None else f"corpus-{_fingerprint(corpus)}",
         "version": __version__,

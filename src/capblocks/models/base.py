@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capblocks.blocks.layers import Device
 from capblocks.decoding.teacher_forcing import teacher_force
 from capblocks.errors import InputError
+from capblocks.models.publishing import push
 from capblocks.models.storage import SavedModel, read_model, write_model
 from capblocks.text import Vocabulary
 
@@ -47,6 +48,8 @@ class CaptionModel(nn.Module, ABC):
     """The same for the words of triplet labels."""
     preprocessing: dict[str, Any] | None = None
     """How photos become this model's inputs."""
+    decoding: dict[str, Any] | None = None
+    """Its own defaults for the options of :class:`~capblocks.inference.Decoding`."""
     config: dict[str, Any]
     """The constructor's arguments."""
 
@@ -85,14 +88,59 @@ class CaptionModel(nn.Module, ABC):
         return cls(*args, **cls.presets[preset] | options)
 
     def save_pretrained(self, directory: str | Path) -> None:
-        """Write the weights, the configuration, the vocabularies and the preprocessing."""
+        """Write the weights, the configuration, the vocabularies and how to run it on photos."""
         self._check_vocabularies()
         vocabularies = self.vocabulary, self.triplet_vocabulary
         name, weights = type(self).__name__, self.state_dict()
         write_model(
             Path(directory),
-            SavedModel(name, self.config, weights, *vocabularies, self.preprocessing),
+            SavedModel(
+                name, self.config, weights, *vocabularies, self.preprocessing, self.decoding
+            ),
         )
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        commit_message: str = "Upload the captioner",
+    ) -> str:
+        """Upload what :meth:`save_pretrained` writes, and a model card unless there is one.
+
+        Returns the commit's address.
+        """
+        return push(self, repo_id, private, token, commit_message)
+
+    def grown(self, vocabulary: Vocabulary, triplet_vocabulary: Vocabulary | None = None) -> Self:
+        """A copy for vocabularies that extend its own, with all that it has learnt.
+
+        A new word starts as the mean of the old ones, so it doesn't displace them. The constructor
+        must call its sizes ``vocab_size`` and ``triplet_vocab_size``.
+        """
+        triplet_vocabulary = triplet_vocabulary or self.triplet_vocabulary
+        sizes = {}
+        for size, old, new in (
+            ("vocab_size", self.vocabulary, vocabulary),
+            ("triplet_vocab_size", self.triplet_vocabulary, triplet_vocabulary),
+        ):
+            if old is not None and new is not None and new != old:
+                if size not in self.config or new.words[: len(old.words)] != old.words:
+                    raise InputError(
+                        f"{type(self).__name__} can take new words only after its own, and only if "
+                        f"its constructor has a {size}"
+                    )
+                sizes[size] = len(new)
+        model, weights = type(self)(**self.config | sizes), self.state_dict()
+        for name, tensor in model.state_dict().items():
+            if more := tensor.ndim and len(tensor) - len(rows := weights[name]):
+                mean = rows.float().mean(0).to(rows.dtype)
+                weights[name] = torch.cat([rows, mean.expand(more, *rows.shape[1:])])
+        model._load_weights(weights)
+        model.vocabulary, model.triplet_vocabulary = vocabulary, triplet_vocabulary
+        model.preprocessing, model.decoding = self.preprocessing, self.decoding
+        return model.to(self.head.weight.device).train(self.training)
 
     @classmethod
     def from_pretrained(
@@ -100,6 +148,9 @@ class CaptionModel(nn.Module, ABC):
         name_or_path: str | Path,
         *,
         revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: str | Path | None = None,
+        local_files_only: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> Self:
@@ -107,7 +158,8 @@ class CaptionModel(nn.Module, ABC):
 
         Called on ``CaptionModel`` itself, it gives whichever model was saved.
         """
-        saved = read_model(name_or_path, revision)
+        hub = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
+        saved = read_model(name_or_path, revision=revision, **hub)
         kind = next((kind for kind in cls._kinds() if kind.__name__ == saved.architecture), None)
         if kind is None:
             raise InputError(f"{name_or_path} holds a {saved.architecture}, not a {cls.__name__}")
@@ -121,7 +173,7 @@ class CaptionModel(nn.Module, ABC):
         except (TypeError, ValueError, RuntimeError) as error:
             reason = " ".join(str(error).split())
             raise InputError(f"the files of {name_or_path} don't fit together: {reason}") from error
-        model.preprocessing = saved.preprocessing
+        model.preprocessing, model.decoding = saved.preprocessing, saved.decoding
         return model.to(device=device, dtype=dtype).eval()
 
     @classmethod

@@ -25,6 +25,7 @@ class SavedModel(NamedTuple):
     vocabulary: Vocabulary | None
     triplet_vocabulary: Vocabulary | None
     preprocessing: dict[str, Any] | None
+    decoding: dict[str, Any] | None
 
 
 def weight_bytes(weights: dict[str, Tensor]) -> bytes:
@@ -46,9 +47,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def write_model(folder: Path, saved: SavedModel) -> None:
-    config = {"architecture": saved.architecture, "arguments": saved.config}
+    config: dict[str, Any] = {"architecture": saved.architecture, "arguments": saved.config}
+    config |= {"decoding": saved.decoding}
     vocabularies = {"captions": saved.vocabulary, "triplets": saved.triplet_vocabulary}
-    words = {name: None if v is None else v.words for name, v in vocabularies.items()}
+    words = {name: None if v is None else v.to_dict() for name, v in vocabularies.items()}
     check_output(folder, MODEL)
     folder.mkdir(parents=True, exist_ok=True)
     # No file is replaced until all four have been written. The last, which marks the folder as a
@@ -64,31 +66,26 @@ def write_model(folder: Path, saved: SavedModel) -> None:
         write_json(draft(CONFIG), versioned("model", config))
 
 
-def read_model(name_or_path: str | Path, revision: str | None) -> SavedModel:
-    folder = _local_folder(name_or_path, revision)
+def read_model(name_or_path: str | Path, **hub: Any) -> SavedModel:
+    folder = _local_folder(name_or_path, hub)
     config = read_versioned(folder / CONFIG, "model")
     words, preprocessing = read_json(folder / VOCABULARY), read_json(folder / PREPROCESSING)
     if not isinstance(preprocessing, dict | None):
         raise InputError(f"{folder / PREPROCESSING} is damaged: it must hold an object or null")
     weights = read_weights(folder / WEIGHTS)
     try:
-        captions, triplets = _vocabulary(words["captions"]), _vocabulary(words["triplets"])
-        return SavedModel(
-            config["architecture"], config["arguments"], weights, captions, triplets, preprocessing
+        captions, triplets = (
+            None if words[name] is None else Vocabulary.from_dict(words[name])
+            for name in ("captions", "triplets")
         )
+        decoding = config.get("decoding") and dict(config["decoding"])
+        parts = weights, captions, triplets, preprocessing, decoding
+        return SavedModel(config["architecture"], config["arguments"], *parts)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{CONFIG} or {VOCABULARY} in {folder} is damaged: {error!r}") from error
 
 
-def _vocabulary(words: Any) -> Vocabulary | None:
-    if words is None:
-        return None
-    if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
-        raise TypeError("a vocabulary must be a list of words")
-    return Vocabulary(words)
-
-
-def _local_folder(name_or_path: str | Path, revision: str | None) -> Path:
+def _local_folder(name_or_path: str | Path, hub: dict[str, Any]) -> Path:
     path = Path(name_or_path)
     if path.is_dir():
         return path
@@ -100,7 +97,7 @@ def _local_folder(name_or_path: str | Path, revision: str | None) -> Path:
 
     files = list(_FILES)
     try:
-        return Path(snapshot_download(str(name_or_path), revision=revision, allow_patterns=files))
+        return Path(snapshot_download(str(name_or_path), allow_patterns=files, **hub))
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{path} is neither a folder nor a model on the Hub: {reason}") from error

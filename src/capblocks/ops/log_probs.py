@@ -35,7 +35,7 @@ def head_logits(head: nn.Module, hidden: Tensor) -> Tensor:
 def by_rows(function: Callable[..., Tensor], logits: Tensor, *others: Tensor) -> Tensor:
     """``function(logits, *others)`` on widened logits ``[..., V]``. It must treat rows alone."""
     wide, rows = wide_dtype(logits), max(2, _LOGITS_IN_CACHE // logits.shape[-1])
-    if logits.numel() <= _LOGITS_IN_CACHE or not is_eager_cpu(logits) or logits.ndim < 2:
+    if not is_eager_cpu(logits) or logits.numel() <= _LOGITS_IN_CACHE or logits.ndim < 2:
         return function(logits.to(wide), *others)
     blocks = (x.flatten(0, logits.ndim - 2).split(rows) for x in (logits, *others))
     parts = [function(block.to(wide), *rest) for block, *rest in zip(*blocks, strict=True)]

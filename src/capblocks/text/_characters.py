@@ -13,7 +13,8 @@ OTHER_LETTER = "é"
 #: Stands in for the accents and vowel signs, which count as letters in plain words only.
 MARK = "\u0301"
 
-_MARKS = re.compile(
+#: A pattern for the marks that it keeps. It drops any other.
+KNOWN_MARKS = (
     "[\u02c2-\u02c5\u02d2-\u02df\u02e5-\u036f\u0375\u0378\u0379\u0384\u0385"
     "\u03f6\u0483-\u0487\u055a-\u055f"  # Greek, Cyrillic, Armenian
     "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"  # Hebrew
@@ -26,6 +27,7 @@ _MARKS = re.compile(
     "\u0c01-\u0c03\u0c3e-\u0c56\u0d3e-\u0d44\u0d46-\u0d48"  # Telugu, Malayalam
     "\u0e31-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ebc\u0ec8-\u0ecd]"  # Thai, Lao
 )
+_MARKS = re.compile(KNOWN_MARKS)
 
 #: A pattern for the characters that make a token each.
 SYMBOL = (

@@ -6,10 +6,13 @@ split in one step; anything else goes token by token through the rules in `_rule
 """
 
 import re
+from collections.abc import Iterator
 
 from capblocks.text._abbreviations import CLOSING, NUMBERING, OPENING
 from capblocks.text._characters import simplify
 from capblocks.text._rules import FUSED_WORDS, RULES
+
+Span = tuple[str, int, int]
 
 # The evaluation means to drop brackets too, but looks for "-LRB-" after lower-casing.
 _PUNCTUATION = frozenset({"'", "''", "`", "``", ".", "...", "?", "!", ",", ":", ";", "-", "--"})
@@ -54,17 +57,31 @@ def tokenize(caption: str) -> list[str]:
     - A token of more than 1,000 characters is cut into pieces.
     - Letters that Unicode added after version 6 are kept, and case follows Python's rules.
     """
+    return [token for words, _, _ in _runs(caption) for token in words]
+
+
+def tokenize_with_spans(caption: str) -> Iterator[Span]:
+    """The same tokens, each with where it starts and ends in the caption."""
+    for words, start, end in _runs(caption):
+        written = caption[start:end].lower()
+        if len(written) == end - start and all(word in written for word in words):
+            place = 0
+            for word in words:
+                place = max(place, written.find(word, place))
+                yield word, start + place, start + (place := place + len(word))
+        else:  # respelt, as brackets are
+            yield from ((word, end if n else start, end) for n, word in enumerate(words))
+
+
+def _runs(caption: str) -> Iterator[tuple[list[str], int, int]]:
     text = (caption if caption.isprintable() else _LINE_BREAK.sub(" ", caption)) + _END
-    simplified = simplify(text)
-    tokens: list[str] = []
-    position = 0
+    simplified, position = simplify(text), 0
     while position < len(text):
         words, end = _ordinary_words(text, position)
         if end == position:
             words, end = _one_token(text, simplified, position)
-        tokens += words
+        yield words, position, min(end, len(caption))
         position = end
-    return tokens
 
 
 def _ordinary_words(text: str, start: int) -> tuple[list[str], int]:

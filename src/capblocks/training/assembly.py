@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,8 +32,8 @@ def build_model(name: str, preset: str, options: Mapping[str, Any], corpus: Corp
         if type(value) is not wanted and (type(value), wanted) != (int, float):
             raise InputError(f"{option} must be like {defaults[option]!r}, got {value!r}")
         lowest = 0 if option in ("layers", "recompute_above") or wanted is float else 1
-        if wanted in (int, float) and not lowest <= value < math.inf:
-            raise InputError(f"{option} must be at least {lowest}, got {value!r}")
+        if wanted in (int, float) and not lowest <= value < 2**63:
+            raise InputError(f"{option} must be at least {lowest}, and finite, got {value!r}")
     labels = corpus.label_vocabulary() if kind is SceneGraphAoA else None
     sizes = [len(corpus.vocabulary), corpus.feature_dim, *([len(labels)] if labels else [])]
     try:

@@ -21,7 +21,9 @@ from capblocks.data.prepared import Split
 from capblocks.errors import InputError
 from capblocks.files import bytes_digest, digest
 from capblocks.models import Inputs
-from capblocks.text import Vocabulary, tokenize
+from capblocks.text import Vocabulary
+from capblocks.text.habits import bad_endings, length_limit, usual_min_count
+from capblocks.text.subwords import Subwords
 from capblocks.tokens import EOS
 
 # The largest over the mean, for captions, regions and words. Usual data stays in one batch.
@@ -36,9 +38,20 @@ class Batch(NamedTuple):
 
 
 class Corpus:
-    """A dataset with its captions as ids. Without a ``vocabulary``, one is built from them."""
+    """A dataset with its captions as ids.
 
-    def __init__(self, examples: Examples, vocabulary: Vocabulary | None, min_count: int) -> None:
+    Without a ``vocabulary``, one is built from them. One that ``grows`` gets their new words.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        vocabulary: Vocabulary | None,
+        min_count: int | None,
+        *,
+        grows: bool = False,
+    ) -> None:
+        cutter = Vocabulary(()) if vocabulary is None else vocabulary
         if not len(examples):
             raise InputError("there are no training images")
         self.examples = examples
@@ -46,21 +59,26 @@ class Corpus:
         self.triplet_vocabulary: Vocabulary | None = None  # set it to have triplets in batches
         self.labels: set[str] | None = None
         spellings: dict[str, str] = {}  # one string object a word, not one an occurrence
-        words, inputs = [], []
+        words, inputs, written = [], [], []
         prepared = examples.dataset if isinstance(examples, Split) else None
         for index in range(len(examples)):
             example = example_at(examples, index) if prepared else _repeatably(examples, index)
             inputs += [] if prepared else [_inputs_digest(example)]
-            captions = _caption_words(example, vocabulary)
+            captions = _caption_words(example, cutter)
+            written += [c if isinstance(c, str) else () for c in example.captions]
             words.append([[spellings.setdefault(w, w) for w in caption] for caption in captions])
             if example.triplets is not None:
                 self.labels = self.labels or set()
                 self.labels.update(label for triplet in example.triplets for label in triplet[:3])
-        self.vocabulary = vocabulary or Vocabulary.build(
-            (caption for captions in words for caption in captions), min_count=min_count
-        )
+        flat = [caption for captions in words for caption in captions]
+        self.length_limit, self.bad_endings = length_limit(flat), bad_endings(flat)
+        has_subwords = isinstance(cutter.tokenizer, Subwords)  # which are there to be rare
+        self.min_count = min_count or (1 if has_subwords else usual_min_count(flat))
+        self.vocabulary = cutter
+        if grows or vocabulary is None:
+            self.vocabulary = cutter.extended(written, min_count=self.min_count, words=flat)
         if not self.vocabulary.words:
-            raise InputError(f"no word occurs {min_count} times in training; lower min_count")
+            raise InputError(f"no word occurs {self.min_count} times in training; lower min_count")
         self.references = self.vocabulary.encode_references(words)
         self.fingerprint = digest([self.feature_dim, self.vocabulary.words, self.references])
         # Inputs that differ each time they are read can't identify a dataset.
@@ -68,13 +86,14 @@ class Corpus:
         is_steady = list(again) == inputs[:_READ_TWICE]
         self.inputs_fingerprint = prepared.fingerprint if prepared else is_steady and digest(inputs)
 
-    def label_vocabulary(self) -> Vocabulary:
+    def label_vocabulary(self, known: Vocabulary | None = None) -> Vocabulary:
         if self.labels is None:
             raise InputError(
                 "this model needs triplets and the data has none; "
                 "prepare it with --triplets or --detector"
             )
-        return Vocabulary.build(map(label_words, self.labels), min_count=1)
+        known = known or Vocabulary((), "ptb" if self.vocabulary.tokenizer == "ptb" else "unicode")
+        return known.extended([label_words(x, known.tokenizer) for x in self.labels], min_count=1)
 
     def __len__(self) -> int:
         return len(self.references)
@@ -121,6 +140,11 @@ class Corpus:
         counts = tokens.where(tokens < size, self.vocabulary.unk).bincount(minlength=size) + 1
         return (counts / counts.sum()).log()
 
+    def share_of_words_beyond(self, size: int) -> float:
+        """Of the captions' words, the share that only a vocabulary above this size knows."""
+        ids = np.fromiter((n for image in self.references for words in image for n in words), int)
+        return float(((size <= ids) & (ids < len(self.vocabulary))).mean())
+
     def steps(self, batch_size: int) -> int:
         return -(-len(self) // batch_size)
 
@@ -162,9 +186,11 @@ def _with_fewer_regions(example: Example, dropout: float) -> Example:
     return example._replace(features=features[kept.tolist()])
 
 
-def _caption_words(example: Example, vocabulary: Vocabulary | None) -> list[list[str]]:
-    # Ids are words already, and tokenizing them again could split them differently.
+def _caption_words(example: Example, vocabulary: Vocabulary) -> list[Sequence[str]]:
+    if not (example.captions and all(isinstance(caption, str) for caption in example.captions)):
+        caption_texts(example, vocabulary if vocabulary.words else None)  # for its errors
+    # Ids are words already, and cutting their text again could split them differently.
     return [
-        tokenize(text) if isinstance(caption, str) else text.split()
-        for caption, text in zip(example.captions, caption_texts(example, vocabulary), strict=True)
+        vocabulary.split(caption) if isinstance(caption, str) else vocabulary.words_of(caption)
+        for caption in example.captions
     ]

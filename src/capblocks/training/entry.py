@@ -1,6 +1,7 @@
 """``train``: from a user's data and settings to a run."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,15 @@ from capblocks.training.assembly import (
     word_class_ids,
 )
 from capblocks.training.corpus import Corpus
+from capblocks.training.language import as_started, starting_vocabulary, with_decoding
 from capblocks.training.loop import Loop
 from capblocks.training.objectives import CrossEntropyObjective
 from capblocks.training.phases import run_phases
 from capblocks.training.recipe import Recipe, check_names
-from capblocks.training.run import open_run
+from capblocks.training.run import earlier_run, open_run
 from capblocks.training.team import Team
+
+_MANY_NEW_WORDS = 0.05  # SCST alone can't teach them
 
 
 def train(
@@ -39,6 +43,7 @@ def train(
     model_options: Mapping[str, Any] | None = None,
     start_from: str | Path | None = None,
     vocabulary: Vocabulary | None = None,
+    tokenizer: Any = None,
     word_vectors: str | Path | None = None,
     word_classes: str | Path | Mapping[str, Any] | None = None,
     progress: bool = True,
@@ -57,8 +62,10 @@ def train(
             :class:`~capblocks.models.Inputs`.
         preset: The model's size, and the :class:`Recipe` that goes with it.
         model_options: Changes to the preset's model.
-        start_from: A saved model to train further. ``xe_epochs`` is then 0 unless you set it.
+        start_from: A saved model to train further. Its vocabulary grows by any new words.
+            ``xe_epochs`` is then 0, unless you set it or over a twentieth of all words are new.
         vocabulary: By default, built from the training captions. Your own module needs one.
+        tokenizer: That of the :class:`~capblocks.Vocabulary` that is built.
         word_vectors: A GloVe file to start the triplet encoder from.
         word_classes: ``{"entities": [...], "interactions": [...]}`` or a JSON file of that, for
             the attention losses.
@@ -69,7 +76,6 @@ def train(
     check_names({name: None} if name is not None else {}, list(MODELS), "model")
     if start_from is not None:
         name, model = load_start(start_from, model, vocabulary)
-        settings = {"xe_epochs": 0} | settings
     recipe = Recipe.of(name, preset, settings)
     if word_classes is not None and not recipe.attention_weight:
         raise InputError(
@@ -78,7 +84,17 @@ def train(
     classes = None if word_classes is None else read_word_classes(word_classes)
     train_split, val_split = _splits(data)
     prepared = train_split.dataset if isinstance(train_split, Split) else None
-    corpus = Corpus(train_split, vocabulary or getattr(model, "vocabulary", None), recipe.min_count)
+    team = _team(recipe, Path(out))
+    earlier = team.on_main(lambda: earlier_run(Path(out))).get("identity", {})
+    recipe, known = as_started(recipe, earlier), vocabulary or getattr(model, "vocabulary", None)
+    # A run of format version 1 had the official tokens, and never grew a vocabulary.
+    is_older = bool(earlier) and "tokenizer" not in earlier
+    grows = known is None or (start_from is not None and vocabulary is None and not is_older)
+    known = starting_vocabulary(known, tokenizer or ("ptb" if is_older else None), grows)
+    corpus = Corpus(train_split, known, recipe.min_count, grows=grows)
+    if start_from is not None and corpus.share_of_words_beyond(len(known)) <= _MANY_NEW_WORDS:
+        recipe = replace(recipe, xe_epochs=settings.get("xe_epochs", 0))
+    _check_sizes(recipe, corpus, team)
     val = None if val_split is None else Corpus(val_split, corpus.vocabulary, 1)
 
     torch.manual_seed(recipe.seed)
@@ -86,8 +102,12 @@ def train(
         model = build_model(model, preset, model_options or {}, corpus)
     elif model_options or word_vectors:
         raise InputError("model_options and word_vectors apply only to a new model chosen by name")
+    elif grows and start_from is not None:
+        labels = model.triplet_vocabulary and corpus.label_vocabulary(model.triplet_vocabulary)
+        model = model.grown(corpus.vocabulary, labels)
     vectors = None if word_vectors is None else load_word_vectors(model, Path(word_vectors))
     fit_to_data(model, corpus, prepared)
+    recipe = with_decoding(model, recipe, corpus)
     cross_entropy = CrossEntropyObjective(
         model,
         label_smoothing=recipe.label_smoothing,
@@ -98,6 +118,7 @@ def train(
         "data": digest([prepared and prepared.fingerprint, corpus.fingerprint]),
         "validation data": val and val.fingerprint,
         "inputs": digest([corpus.inputs_fingerprint, val and val.inputs_fingerprint]),
+        "tokenizer": digest(corpus.vocabulary.to_dict()["tokenizer"]),
         "model": type(model).__name__,
         **{f"model.{option}": value for option, value in getattr(model, "config", {}).items()},
         "weight shapes": digest({key: value.shape for key, value in model.state_dict().items()}),
@@ -106,7 +127,6 @@ def train(
         "word_classes": classes and digest(classes),
         **recipe.identity(),
     }
-    team = _team(recipe, corpus, Path(out))
     with open_run(Path(out), identity, team) as run:
         if not run.finished:
             loop = Loop(team, run, recipe, corpus, progress and team.is_main)
@@ -129,16 +149,18 @@ def _splits(
     return data["train"], val
 
 
-def _team(recipe: Recipe, corpus: Corpus, out: Path) -> Team:
-    if recipe.scst_epochs and len(corpus) < 2:
-        raise InputError("SCST needs at least two training images; set scst_epochs to 0")
+def _team(recipe: Recipe, out: Path) -> Team:
     if recipe.tensorboard:
         import_extra("tensorboard", extra="logs")
-    team = Team(log_with="tensorboard" if recipe.tensorboard else None, project_dir=out)
+    return Team(log_with="tensorboard" if recipe.tensorboard else None, project_dir=out)
+
+
+def _check_sizes(recipe: Recipe, corpus: Corpus, team: Team) -> None:
+    if recipe.scst_epochs and len(corpus) < 2:
+        raise InputError("SCST needs at least two training images; set scst_epochs to 0")
     for phase in recipe.phases().values():
         if (smallest := len(corpus) // corpus.steps(phase.batch_size)) < team.size:
             raise InputError(
                 f"{team.size} processes can't share a batch of {smallest}; "
                 f"raise {phase.name}_batch_size, which counts all of their images"
             )
-    return team

@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
-from capblocks.rewards.cider import CiderDReward
+from capblocks.inference import Decoding
 from capblocks.rewards.embedding import EmbeddingReward
 from capblocks.rewards.multi_modal import MultiModalReward
 from capblocks.rewards.protocol import Reward
-from capblocks.tokens import EOS
 from capblocks.training.corpus import Corpus
+from capblocks.training.language import language_reward
 from capblocks.training.loop import Loop
 from capblocks.training.objectives import (
     CrossEntropyObjective,
@@ -29,7 +29,7 @@ from capblocks.training.validation import (
 def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | None) -> None:
     recipe, corpus = loop.recipe, loop.corpus
     model: Any = cross_entropy.model
-    decoding = recipe.decoding()
+    decoding = Decoding(precision=recipe.precision).for_model(model)
     validate = None
     if val is not None:
         validate = partial(caption_scores, examples=val.examples, decoding=decoding, team=loop.team)
@@ -40,7 +40,7 @@ def run_phases(loop: Loop, cross_entropy: CrossEntropyObjective, val: Corpus | N
         return
     if "xe" in phases and not loop.run.epochs_of("scst"):
         loop.run.keep("xe-model", model)  # to compare with, or to start another reward from
-    reward: Reward = CiderDReward(corpus.references, EOS)
+    reward: Reward = language_reward(corpus)
     if "embedding" in phases:
         reward = MultiModalReward(
             reward, _vision_reward(loop, phases["embedding"], val), recipe.alpha
@@ -67,5 +67,6 @@ def _vision_reward(loop: Loop, phase: Phase, val: Corpus | None) -> EmbeddingRew
     network.standardize_like(pooled := pooled_features(corpus, len(corpus)))
     validate = None if val is None else partial(recalls, corpus=val)
     loop.fit(phase, EmbeddingObjective(network), network, "embedding", validate)
-    loop.team.on_main(lambda: check_above_chance(network, corpus, val))
+    if not loop.run.has_begun("scst"):
+        loop.team.on_main(lambda: check_above_chance(network, corpus, val))
     return EmbeddingReward(network, embed_images(network, pooled))

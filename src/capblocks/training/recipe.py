@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from capblocks.decoding.beam import check_length_penalty
 from capblocks.errors import InputError
 from capblocks.hardware import Precision
-from capblocks.inference import Decoding
+from capblocks.inference.decoding import USUAL
 from capblocks.losses.scst import Baseline
 
 
@@ -73,14 +73,15 @@ class Recipe:
     patience: int = 5
     """A phase ends after this many epochs without a better validation score."""
 
-    min_count: int = 5
-    """Rarer words become UNK."""
+    min_count: int | None = None
+    """Rarer words become UNK. By default 5, or less if over a twentieth of all words would."""
     beams: int = 3
-    """For validation."""
-    length_penalty: float = Decoding.length_penalty
-    """For validation."""
-    max_length: int = 20
-    """For validation and SCST. Cross-entropy always sees whole captions."""
+    """For validation, and saved with the model."""
+    length_penalty: float = USUAL["length_penalty"]
+    """For validation, and saved with the model."""
+    max_length: int | None = None
+    """The same, and for SCST. By default it fits 99.5% of the training captions. Cross-entropy
+    always sees whole captions."""
     precision: Precision = "auto"
     seed: int = 0
 
@@ -94,15 +95,20 @@ class Recipe:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, name = getattr(self, field.name), field.name
-            if choices := get_args(field.type):
+            kind: Any = int if field.type == int | None else field.type
+            if value is None and kind is not field.type:
+                continue
+            if choices := get_args(kind):
                 valid, wanted = value in choices, f"one of {', '.join(choices)}"
-            elif field.type is bool:
+            elif kind is bool:
                 valid, wanted = type(value) is bool, "true or false"
+            elif name == "length_penalty":
+                valid, wanted = type(value) in (int, float), "a number"
             else:
-                low = 1 if field.type is int and name not in _MAY_BE_ZERO else 0
+                low = 1 if kind is int and name not in _MAY_BE_ZERO else 0
                 high = 1 if name in _SHARES else 2**32 - 1
-                valid = type(value) in (int, field.type) and low <= value <= high
-                wanted = "a whole number" if field.type is int else "a number"
+                valid = type(value) in (int, kind) and low <= value <= high
+                wanted = "a whole number" if kind is int else "a number"
                 wanted += f" from {low} to {high:,}"
             if not valid:
                 raise InputError(f"{name} must be {wanted}, got {value!r}")
@@ -144,14 +150,6 @@ class Recipe:
     def identity(self) -> dict[str, Any]:
         """The settings that a resumed run must keep: all that change what is being learnt."""
         return {name: value for name, value in asdict(self).items() if name not in _MAY_CHANGE}
-
-    def decoding(self) -> Decoding:
-        return Decoding(
-            beams=self.beams,
-            max_length=self.max_length,
-            length_penalty=self.length_penalty,
-            precision=self.precision,
-        )
 
     def rate(self, phase: Phase, epoch: int, share_done: float) -> float:
         """The learning rate at ``share_done`` of the way through a phase."""
@@ -208,6 +206,8 @@ _MULTI_MODAL_PAPER: dict[str, Any] = {
     "baseline": "greedy",
     "temperature": 1.0,
     "length_penalty": 0.0,
+    "min_count": 5,
+    "max_length": 20,
     "schedule": "step",
     "warm_up": 0.0,
 }

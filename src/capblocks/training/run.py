@@ -15,7 +15,7 @@ from capblocks.errors import InputError
 from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
 from capblocks.models import CaptionModel
 from capblocks.models.storage import WEIGHTS, read_weights, weight_bytes
-from capblocks.outputs import VISIBLE, Kind, claimed
+from capblocks.outputs import VISIBLE, Kind, check_output, claimed
 from capblocks.training.learner import Learner
 from capblocks.training.team import Team
 
@@ -36,6 +36,14 @@ def open_run(folder: Path, identity: dict[str, Any], team: Team) -> Iterator["Ru
         yield run
 
 
+def earlier_run(folder: Path) -> dict[str, Any]:
+    """Its description. One that failed before it saved anything may be followed by any other."""
+    check_output(folder, RUN)
+    earlier = read_versioned(folder / DESCRIPTION, "run") if (folder / DESCRIPTION).exists() else {}
+    has_saved = (folder / CHECKPOINT).exists() or (folder / HISTORY).exists()
+    return earlier if has_saved or earlier.get("finished") else {}
+
+
 class Run:
     def __init__(self, folder: Path, identity: dict[str, Any], team: Team) -> None:
         self.folder, self.team = folder, team
@@ -46,11 +54,8 @@ class Run:
         self.part_of_epoch: tuple[dict[str, float], float] = {}, 0.0
 
     def _open(self) -> tuple[bool, dict[str, Any]]:
-        description, checkpoint = self.folder / DESCRIPTION, self.folder / CHECKPOINT
-        earlier = description.exists() and read_versioned(description, "run")
-        # A run that failed before it saved anything may be followed by any settings.
-        has_saved = checkpoint.exists() or (self.folder / HISTORY).exists()
-        if not earlier or not (earlier["finished"] or has_saved):
+        checkpoint = self.folder / CHECKPOINT
+        if not (earlier := earlier_run(self.folder)):
             self._describe(finished=False)
             return False, {}
         for name, was in earlier["identity"].items():
@@ -59,6 +64,7 @@ class Run:
                     f"{self.folder} holds a run with {name} = {was!r}, "
                     f"not {self.identity.get(name)!r}; choose a new folder"
                 )
+        self.identity = earlier["identity"]  # which may lack settings that are newer than it
         if earlier["finished"]:
             return True, {"history": read_json(self.folder / HISTORY)}
         if not checkpoint.exists():
@@ -74,6 +80,9 @@ class Run:
 
     def epochs_of(self, phase: str) -> list[dict[str, Any]]:
         return [entry for entry in self.history if entry["phase"] == phase]
+
+    def has_begun(self, phase: str) -> bool:
+        return bool(self.epochs_of(phase)) or self._checkpoint.get("phase") == phase
 
     def resume(self, phase: str, learner: Learner) -> None:
         """Take the learner back to the checkpoint, if that was made in this phase."""

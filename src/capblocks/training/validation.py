@@ -28,7 +28,7 @@ def caption_scores(
     found = generate(model, (example_at(examples, n)._replace(id=n) for n in share), decoding)
     captions = dict(sorted(team.gather(list(found))))
     references = {n: caption_texts(example_at(examples, n), model.vocabulary) for n in captions}
-    scores = score(references, captions)
+    scores = score(references, captions, tokenizer=model.vocabulary.score_tokenizer)
     return {name: scores[name] for name in ("CIDEr-D", "BLEU-4")}
 
 

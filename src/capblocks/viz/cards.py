@@ -43,11 +43,13 @@ class Card(NamedTuple):
 
 def card_of(explanation: Explanation, name: str) -> Card:
     drawn = [_drawn(explanation, t) for t in range(len(explanation.words))]
-    words = [
-        f'<button data-drawn="{_json(weights)}">{escape(word)}</button>'
-        for word, weights in zip(explanation.words, drawn, strict=True)
-        if weights
-    ]
+    words, rest = [], explanation.caption
+    for word, weights in zip(explanation.words, drawn, strict=True):
+        space, _, rest = rest.partition(word) if word else ("", "", rest)
+        if weights:
+            words.append(
+                f'{escape(space)}<button data-drawn="{_json(weights)}">{escape(word)}</button>'
+            )
     return Card(
         name,
         explanation.caption,
@@ -95,7 +97,7 @@ def card_html(card: Card, scores: Mapping[str, float], side: int) -> str:
     return (
         f'<article data-layout="{_json(_places(layout))}"{rank}>'
         f'<figure><img alt="{alt}" loading="lazy" src="{_data_url(layout.photo)}"></figure>'
-        f'<p class="caption">{" ".join(card.words) or escape(card.caption)}</p>'
+        f'<p class="caption" dir="auto">{"".join(card.words) or escape(card.caption)}</p>'
         + ('<p class="note" aria-live="polite"></p>' if card.words else "")
         + _listed("Triplets", card.triplets)
         + _listed("References", card.references)

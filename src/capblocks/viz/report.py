@@ -41,6 +41,7 @@ def write_report(
     path: str | Path,
     *,
     title: str = "Captions",
+    tokenizer: Any = "auto",
     progress: bool = True,
 ) -> Report:
     """Write a page that needs no other file and no network, and score what has references.
@@ -49,6 +50,7 @@ def write_report(
         explanations: As from :func:`~capblocks.inference.explain`. They are read once, and only
             what the page shows of each is kept.
         path: Ends in ``.html``. Only an earlier report is replaced, once the new one is whole.
+        tokenizer: That of :func:`~capblocks.metrics.score`.
 
     Example:
         >>> import tempfile
@@ -66,7 +68,7 @@ def write_report(
         if image in cards:
             raise InputError(f"two images have the id {image!r}")
         cards[image] = card_of(explanation, str(image))
-    scores, per_image = _scored(cards)
+    scores, per_image = _scored(cards, tokenizer)
     side = next((side for most, side in _SIDES.items() if len(cards) <= most), _SMALLEST_SIDE)
     style, script = (_asset(name) for name in ("report.css", "report.js"))
     # File names needn't be valid Unicode.
@@ -86,18 +88,18 @@ def check_report_path(path: Path) -> None:
 
 
 def _scored(
-    cards: Mapping[Hashable, Card],
+    cards: Mapping[Hashable, Card], tokenizer: Any
 ) -> tuple[Scores | None, dict[Hashable, dict[str, float]]]:
     references = {image: card.references for image, card in cards.items() if card.references}
     captions = {image: cards[image].caption for image in references}
     if len(references) > 1:
-        scores = score(references, captions)
+        scores = score(references, captions, tokenizer=tokenizer)
         return scores, scores.per_image
     if not references:
         return None, {}
     # One image gives CIDEr-D no frequencies, but the other metrics still hold.
     ((image, texts),) = references.items()
-    alone = dict(score(references, captions, corpus={0: texts, 1: texts}))
+    alone = dict(score(references, captions, tokenizer=tokenizer, corpus={0: texts, 1: texts}))
     del alone["CIDEr-D"]
     return None, {image: alone}
 

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 
 import pytest
 from hypothesis import given
@@ -63,6 +62,48 @@ LAYOUTS = {
         97,
         "a.jpg",
     ),
+    "pairs": (PAIRS, "a", "a"),
+    "a list for each field": (
+        {"image_urls": [f"{n}.jpg" for n, _ in PAIRS], "captions": [t for _, t in PAIRS]},
+        "a.jpg",
+        "a.jpg",
+    ),
+    "records by row number": (
+        {str(k): {"img": n, "caption": t} for k, (n, t) in enumerate(PAIRS)},
+        "a",
+        "a",
+    ),
+    "records by class": (
+        {n * 2: [{"filename": n, "raw": t}] for n, t in CAPTIONS.items()},
+        "a",
+        "a",
+    ),
+    "pycocoevalcap's": (
+        {n: [{"image_id": n, "id": 5, "caption": c} for c in t] for n, t in CAPTIONS.items()},
+        "a",
+        "a",
+    ),
+    "LLaVA": (
+        [{"image": n, "conversations": [{"value": "Say it"}, {"value": t}]} for n, t in PAIRS],
+        "a",
+        "a",
+    ),
+    "lists after ids": (
+        'a\t["A wet dog.", "A dog runs."]\nb\t[{"caption": "Two men sit."}]',
+        "a",
+        "a",
+    ),
+    "tuples": (
+        "image,text\na,\"('A wet dog.', 'A dog runs.')\"\nb,\"('Two men sit.',)\"",
+        "a",
+        "a",
+    ),
+    "addresses": (lines("{1}\thttp://x/{0}.jpg"), "http://x/a.jpg", "http://x/a.jpg"),
+    "other fields": (
+        lines("{}.jpg,{},line art,1,Jo Smith", "image,description,drawing,valence,text_source\n"),
+        "a.jpg",
+        "a.jpg",
+    ),
     "annotations alone": ([{"image_id": n, "caption": t} for n, t in PAIRS], "a", None),
     "TextCaps": (
         {
@@ -109,8 +150,7 @@ def test_an_image_folder_with_metadata_for_each_split(tmp_path):
     for split in "train", "validation":
         (tmp_path / split).mkdir()
         (tmp_path / split / "metadata.csv").write_text("file_name,text\n1.jpg,A dog\n")
-    found = [(image.file_name, image.split) for image in read_captions(tmp_path)]
-    assert found == [("train/1.jpg", "train"), ("validation/1.jpg", "val")]
+    assert [image.id for image in read_captions(tmp_path)] == ["train/1.jpg", "validation/1.jpg"]
 
 
 def test_lists_by_split_take_the_first_of_several_views(write):
@@ -193,7 +233,14 @@ def karpathy(*splits):
         ("image,caption\na.jpg,x\na.JPG,y", "line 3: 'a.JPG' may or may not be 'a.jpg'"),
         ("image,caption\na,x\na.jpg,y", "may or may not be"),
         ("image,label\na.jpg,dog\n", "no field holds captions.*'image', 'label'"),
-        (json.dumps({"image": ["a.jpg"], "caption": ["A dog"]}), "a record for each image"),
+        ({"image": ["a.jpg"], "caption": ["A dog", "A cat"]}, "a record for each image"),
+        ("id,big,small,caption\n1,2.jpg,t2.jpg,A cat", "several fields name photos"),
+        ("file_name,text,caption_text\na.jpg,STOP it,A sign", "'text', 'caption_text'"),
+        ({"image": "a.jpg", "text": "Describe it.", "answer": "A dog"}, "'text', 'answer'"),
+        ({"picture": "a", "caption": "A dog"}, "no field names the image"),
+        ("image,caption,data_split\na,x,train\nb,x,test\nc,x,unused", "unknown split 'unused'"),
+        ([{"data": {"image": "a.jpg"}, "annotations": [{"result": None}, "x"]}], "no field holds"),
+        ({f"{n}.jpg": {str(n): "A dog"} for n in range(2000)}, "2,001 different fields"),
     ],
 )
 def test_what_could_be_misread_is_refused(content, message, write):
@@ -225,3 +272,45 @@ def test_no_row_is_lost_whatever_stands_above_it(write, captions, separator, quo
 def test_an_accent_is_the_same_however_it_is_encoded(header, write):
     (image,) = read_captions(write(f"{header},caption\ncaf\u00e9,x\ncafe\u0301,y"))
     assert image.captions == ("x", "y")
+
+
+def test_row_numbers_do_not_take_the_place_of_numbered_photos(write):
+    path = write("id,image,caption\n1,2.jpg,A cat\n2,1.jpg,A dog")
+    with pytest.raises(InputError, match="--column id=NAME from 'id', none"):
+        read_captions(path)
+    for choice, ids in ("none", ["2.jpg", "1.jpg"]), ("id", [1, 2]):
+        assert [image.id for image in read_captions(path, {"id": choice})] == ids
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "image,caption,subset\na,A dog,train2014\nb,A cat,test2014",
+        {"train": {"a": ["A dog"]}, "test_public": {"b": ["A cat"]}},
+        {
+            "images": [{"id": n, "coco_url": "x.jpg", "flickr_url": "y.jpg"} for n in "ab"],
+            "annotations": [
+                {"image_id": n, "text": "A dog", "split": split}
+                for n, split in [("a", "train"), ("a", "train"), ("b", "test")]
+            ],
+        },
+    ],
+)
+def test_splits_under_other_names_and_in_other_places(content, write):
+    assert [image.split for image in read_captions(write(content))] == ["train", "test"]
+    assert not any(image.split for image in read_captions(write(content), {"split": "none"}))
+
+
+def test_label_studios_other_text_areas_are_no_captions(write):
+    areas = {"caption": "A dog", "notes": "too dark"}
+    result = [
+        {"type": "textarea", "from_name": k, "value": {"text": [x]}} for k, x in areas.items()
+    ]
+    tasks = [{"data": {"image": "a.jpg"}, "annotations": [{"result": result}]}]
+    tasks.append({"data": {"image": "b.jpg"}, "annotations": []})
+    assert [image.captions for image in read_captions(write(tasks))] == [("A dog",), ()]
+
+
+@pytest.mark.parametrize("caption", ["A dog.\nSee b.jpg, the same", "['Sunset', 1920] by Monet"])
+def test_a_caption_may_look_a_little_like_a_row_or_a_list(caption, write):
+    assert read_captions(write(f'image,caption\na.jpg,"{caption}"'))[0].captions == (caption,)

@@ -23,9 +23,11 @@ _MOST_SPECIAL_TOKENS = 16
 class _HubExtractor:
     auto_class: str
 
-    def __init__(self, settings: Source, device: torch.device, progress: bool) -> None:
+    def __init__(
+        self, settings: Source, device: torch.device, progress: bool, hub: dict[str, Any]
+    ) -> None:
         self.settings, self.device = settings, device
-        model, self.read = load(settings, self.auto_class, progress)
+        model, self.read = load(settings, self.auto_class, progress, hub)
         self.model = model.to(device)
 
     @torch.inference_mode()

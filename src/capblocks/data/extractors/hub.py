@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 
 from capblocks.data.extractors.pixels import Pixels, colours_of, input_size
@@ -29,7 +28,7 @@ def hub_settings(name: str, precision: str, progress: bool) -> Source:
     """How to run a Hub model or a local folder: as a detector if it is one, else for its grid."""
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
     with _loading(name, progress) as transformers:
-        folder = _folder(name, None)
+        folder = _folder(name)
         processor = _processor(transformers, folder)
         kinds = read_json(folder / "config.json").get("architectures") or ()
         how: Source
@@ -46,11 +45,13 @@ def hub_settings(name: str, precision: str, progress: bool) -> Source:
         }
 
 
-def load(settings: Source, auto_class: str, progress: bool) -> tuple[Any, Pixels]:
+def load(
+    settings: Source, auto_class: str, progress: bool, hub: dict[str, Any]
+) -> tuple[Any, Pixels]:
     """The model that the settings were recorded from, in eval mode, and what makes its pixels."""
     name = settings["name"]
     with _loading(name, progress) as transformers:
-        folder = _folder(name, settings.get("revision"))
+        folder = _folder(name, settings.get("revision"), **hub)
         if "digest" not in settings:  # format version 1 recorded its own treatment of pixels
             moments = {"image_mean": settings["mean"], "image_std": settings["std"]}
             processor = transformers.ViTImageProcessorPil(resample=3, **moments)
@@ -74,14 +75,16 @@ def load(settings: Source, auto_class: str, progress: bool) -> tuple[Any, Pixels
     return model, pixels
 
 
-def _folder(name: str, revision: str | None) -> Path:
+def _folder(name: str, revision: str | None = None, **hub: Any) -> Path:
     if Path(name).is_dir():
         return Path(name)
     if Path(name).is_absolute() or name.startswith("."):
         raise InputError(f"there is no vision model's folder at {name}")
+    from huggingface_hub import snapshot_download
+
     for patterns in _WEIGHTS:
         wanted = [*_SETTINGS, *patterns, f"{patterns[0]}.index.json"]
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, **hub))
         if _weights(folder):
             break
     return folder

@@ -20,7 +20,7 @@ from capblocks.data.extractors.protocol import (
 )
 from capblocks.data.extractors.shapes import ShapeFinder
 from capblocks.data.readers import Triplet, open_photo
-from capblocks.data.readers.photos import Photo, shrunk
+from capblocks.data.readers.photos import Photo, photo_name, shrunk
 from capblocks.errors import InputError
 from capblocks.hardware import pick_device
 from capblocks.provenance import Source
@@ -45,7 +45,8 @@ def finds_objects(settings: Source) -> bool:
 class PhotoPipeline:
     """Runs photos through a source of features and a source of triplets, either of them optional.
 
-    Each source is an extractor's settings; triplets may also come from a function.
+    Each source is an extractor's settings; triplets may also come from a function. ``hub`` holds
+    options for downloading, such as ``token``.
     """
 
     def __init__(
@@ -55,9 +56,10 @@ class PhotoPipeline:
         device: torch.device | str | None = None,
         *,
         batch_size: int | None = None,
+        hub: dict[str, Any] | None = None,
         progress: bool = True,
     ) -> None:
-        self.device, self.progress = pick_device(device), progress
+        self.device, self.progress, self.hub = pick_device(device), progress, hub or {}
         usual = _PHOTOS_AT_ONCE.get(self.device.type, _PHOTOS_AT_ONCE_ON_A_GPU)
         self.batch_size = batch_size or usual
         self.gives_triplets = triplets is not None
@@ -70,9 +72,9 @@ class PhotoPipeline:
             return _Generator(source)
         match source.get("kind"):
             case "grid":
-                return GridBackbone(source, self.device, self.progress)
+                return GridBackbone(source, self.device, self.progress, self.hub)
             case "detector":
-                return Detector(source, self.device, self.progress)
+                return Detector(source, self.device, self.progress, self.hub)
             case "shapes":
                 return ShapeFinder()
         raise InputError(f"unknown kind of extractor in {source}; upgrade capblocks")
@@ -87,9 +89,8 @@ class PhotoPipeline:
                 found = [one([row[n] for row in read]) for n, one in enumerate(self.extractors)]
                 for number, (regions, graph) in enumerate(zip(found[0], found[-1], strict=True)):
                     if not np.isfinite(regions.features).all():
-                        raise InputError(
-                            f"{photos[start + number]}: the features aren't finite in float16"
-                        )
+                        name = photo_name(photos[start + number])
+                        raise InputError(f"{name}: the features aren't finite in float16")
                     yield regions._replace(triplets=graph.triplets if self.gives_triplets else None)
 
     def _read(self, photo: Photo) -> list[Any]:

@@ -1,11 +1,14 @@
 """Opening photos as a viewer would show them."""
 
 import io
+import os
 import struct
+import threading
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -19,6 +22,8 @@ from capblocks.errors import InputError
 _DECODING_ERRORS = OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error
 _WHITES = 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1
 _WHITE_IS_ZERO = 0
+_CHANNELS = 1, 3, 4
+_COPYING = threading.Lock()
 
 
 class Photo(Protocol):
@@ -27,32 +32,78 @@ class Photo(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
-def open_photo(path: Photo | str) -> Image.Image:
-    """Load a photo as upright 8-bit RGB, with anything transparent laid over white."""
-    path = Path(path) if isinstance(path, str) else path
-    with (
-        reading(path),
-        path.open("rb") if isinstance(path, Path) else io.BytesIO(path.read_bytes()) as file,
-    ):
+def open_photo(path: Any) -> Image.Image:
+    """Load a photo as upright 8-bit RGB, with anything transparent laid over white.
+
+    Besides a path it takes a file's bytes, an open file, a PIL image, or an array or tensor of RGB,
+    RGBA or grey, with the channels first or last. Floats run from 0 to 1, or to 255.
+    """
+    name = photo_name(path)
+    with reading(name), _opened(path) as file:
         try:
-            with warnings.catch_warnings():
-                # Pillow warns well below our own limit, which is checked before decoding.
-                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                photo = Image.open(file, formats=_photo_formats())
-            if photo.width * photo.height > MAX_PHOTO_PIXELS:
-                raise Image.DecompressionBombError
-            photo.load()
+            photo = file if isinstance(file, Image.Image) else _decoded(file)
             ImageOps.exif_transpose(photo, in_place=True)
             return _to_rgb(photo)
         except Image.DecompressionBombError as error:
             raise InputError(
-                f"{path}: the photo is past the limit of {MAX_PHOTO_PIXELS:,} pixels; resize it"
+                f"{name}: the photo is past the limit of {MAX_PHOTO_PIXELS:,} pixels; resize it"
             ) from error
         except UnidentifiedImageError as error:
-            raise InputError(f"{path}: not a photo in a known format, or corrupt") from error
+            raise InputError(f"{name}: not a photo in a known format, or corrupt") from error
         except _DECODING_ERRORS as error:
             reason = " ".join(str(error).split())
-            raise InputError(f"{path}: the photo can't be decoded ({reason})") from error
+            raise InputError(f"{name}: the photo can't be decoded ({reason})") from error
+
+
+def photo_name(photo: Any) -> str:
+    has_name = isinstance(photo, str | os.PathLike) or hasattr(photo, "read_bytes")
+    return str(photo) if has_name else f"a photo given as {type(photo).__name__}"
+
+
+def _opened(source: Any) -> AbstractContextManager:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).open("rb")
+    if isinstance(source, Image.Image):
+        with _COPYING:  # one image may be in a list twice, and reads its file only once
+            return nullcontext(source.copy())
+    if hasattr(source, "ndim") and not isinstance(source, memoryview):
+        return nullcontext(_from_array(source))
+    read = getattr(source, "read_bytes", None) or getattr(source, "read", None)
+    if not (read or isinstance(source, bytes | bytearray | memoryview)):
+        raise InputError(
+            f"expected a photo as a path, bytes, a PIL image or an array, got {source!r:.60}"
+        )
+    return io.BytesIO(read() if read else source)
+
+
+def _decoded(file: Any) -> Image.Image:
+    with warnings.catch_warnings():
+        # Pillow warns well below our own limit, which is checked before decoding.
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        photo = Image.open(file, formats=_photo_formats())
+    if photo.width * photo.height > MAX_PHOTO_PIXELS:
+        raise Image.DecompressionBombError
+    photo.load()
+    return photo
+
+
+def _from_array(array: Any) -> Image.Image:
+    if hasattr(array, "detach"):
+        array = (array.float() if array.is_floating_point() else array).detach().cpu()
+    levels = np.asarray(array)
+    if levels.ndim == 3 and levels.shape[2] not in _CHANNELS:
+        levels = levels.transpose(1, 2, 0)
+    if not (
+        levels.size and (levels.ndim == 2 or (levels.ndim == 3 and levels.shape[2] in _CHANNELS))
+    ):
+        raise InputError(f"an array of shape {list(array.shape)} is not a photo")
+    levels = levels[..., 0] if levels.shape[2:] == (1,) else levels
+    if levels.dtype == np.uint16 and levels.ndim == 2:
+        return Image.fromarray(levels)
+    if not 0 <= levels.min() <= levels.max() <= 255:
+        raise InputError("a photo's values must be from 0 to 1, or to 255, and not normalised")
+    scale = 255 if levels.dtype.kind in "fb" and levels.max() <= 1 else 1
+    return Image.fromarray(np.rint(levels * float(scale)).astype(np.uint8))
 
 
 def shrunk(photo: Image.Image, side: int) -> Image.Image:

@@ -1,7 +1,7 @@
 """Reference captions, split lists and generated captions.
 
-A container gives records, ``fields`` says what each part of a record is, and ``records`` gathers
-them into images. A new layout only has to give records.
+A container gives records, ``fields`` says what each part of a record is, ``rows`` reads them, and
+``records`` gathers them into images. A new layout only has to give records.
 """
 
 import re
@@ -11,9 +11,10 @@ from typing import Any
 
 from capblocks.data.readers.captions.arrow import dataset_rows, is_dataset
 from capblocks.data.readers.captions.documents import json_rows
-from capblocks.data.readers.captions.fields import Columns, checked_columns, rows_of
+from capblocks.data.readers.captions.fields import Columns, checked_columns
 from capblocks.data.readers.captions.lists import read_results, read_split
-from capblocks.data.readers.captions.records import CaptionedImage, Row, gather, split_in
+from capblocks.data.readers.captions.records import CaptionedImage, Row, gather
+from capblocks.data.readers.captions.rows import rows_of
 from capblocks.data.readers.captions.tables import table_records
 from capblocks.data.readers.files import files_under, read_text
 from capblocks.data.readers.keys import is_photo_name, spelling
@@ -21,7 +22,7 @@ from capblocks.errors import InputError
 
 __all__ = ["CaptionedImage", "read_captions", "read_results", "read_split"]
 
-_JSON_OPENING = re.compile(r"\s*(?:\{|\[\s*[{\]])")
+_JSON_OPENING = re.compile(r"\s*(?:\{|\[\s*[{\[\]])")
 
 
 def read_captions(source: Any, columns: Columns | None = None) -> list[CaptionedImage]:
@@ -54,10 +55,9 @@ def _folder_rows(folder: Path, columns: Columns) -> Iterator[Row]:
     """Hugging Face's image folder, or else a text file of captions beside each photo."""
     files = files_under(folder)[0]
     for table in (tables := [f for f in files if f.name in ("metadata.csv", "metadata.jsonl")]):
-        inside = table.parent.relative_to(folder)
         for row in _file_rows(table, columns):
-            name = (inside / (row.name or str(row.id))).as_posix()
-            yield row._replace(name=name, split=row.split or split_in(inside.parts))
+            name = table.parent.relative_to(folder) / (row.name or str(row.id))
+            yield row._replace(name=name.as_posix())
     if tables:
         return
     texts = {spelling(str(f.with_suffix(""))): f for f in files if f.suffix.lower() == ".txt"}

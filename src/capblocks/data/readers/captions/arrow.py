@@ -5,16 +5,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capblocks.data.readers.captions.fields import Columns, names_images, plain, rows_of
+from capblocks.data.readers.captions.fields import Columns, names_images, plain
 from capblocks.data.readers.captions.records import Row, split_in
+from capblocks.data.readers.captions.rows import rows_of
 from capblocks.data.readers.files import files_under, read_head
 from capblocks.errors import InputError, import_extra
 from capblocks.files import bytes_digest, digest, file_digest
 
 _SAVED = "dataset_dict.json", "state.json"
+_LONGEST_CHECKSUM = 64
 _NAME = "the photo's name"
 
 
@@ -28,7 +31,12 @@ class TablePhoto:
 
     def cell(self) -> dict[str, Any]:
         cell = self.column[self.row].as_py()
+        cell = next(iter(cell), None) if isinstance(cell, list) else cell  # the first of its views
         return cell if isinstance(cell, dict) else {"bytes": cell}
+
+    def is_photo(self) -> bool:
+        """Rather than a checksum, say."""
+        return "path" in (cell := self.cell()) or len(cell.get("bytes") or b"") > _LONGEST_CHECKSUM
 
     def read_bytes(self) -> bytes:
         if not ((cell := self.cell())["bytes"] or cell.get("path")):
@@ -42,7 +50,7 @@ class TablePhoto:
 class _Entry(NamedTuple):
     where: str
     record: dict[str, Any]
-    split: str | None
+    part: str
     photo: Any
 
 
@@ -56,12 +64,26 @@ def is_dataset(source: Any) -> bool:
 
 def dataset_rows(source: Any, columns: Columns) -> Iterator[Row]:
     entries = _entries(source, columns)
-    records, several = [entry[:2] for entry in entries], len({e.split for e in entries}) > 1
     columns = {**columns, "image": _NAME} if any(entry.photo for entry in entries) else columns
-    for row, entry in zip(rows_of(records, "the dataset", columns), entries, strict=True):
-        # Some datasets come as one split, and keep the true ones in a column.
-        split = entry.split if several else row.split or entry.split
-        yield row._replace(photo=entry.photo, split=split)
+    parts = [list(part) for _, part in groupby(entries, key=lambda entry: entry.part)]
+    for part in parts:
+        given, records = split_in([part[0].part]), [entry[:2] for entry in part]
+        if len(parts) > 1 and not given and columns.get("split") != "none":
+            raise InputError(
+                f"the dataset's split {part[0].part!r} is unknown; call it train, validation or "
+                "test, or pass --column split=none to train on all"
+            )
+        # A test split may withhold its captions.
+        rows = rows_of(
+            records, "the dataset", columns, need_text=given != "test" or len(parts) == 1
+        )
+        for row, entry in zip(rows, part, strict=True):
+            # A dataset of one split may keep the true ones in a field. Among several, a row is
+            # trained on only if both say so.
+            split = row.split or given if len(parts) == 1 or given == "train" else given
+            captions = [c for c in row.captions if c or given != "test" or len(parts) == 1]
+            split = None if columns.get("split") == "none" else split
+            yield row._replace(photo=entry.photo, captions=captions, split=split)
 
 
 def photos_in(source: Any) -> dict[str, TablePhoto]:
@@ -123,7 +145,7 @@ def _parquet_tables(datasets: Any, files: list[Path]) -> dict[str, Any]:
 def _rows(split: str, dataset: Any, image: str | None) -> Iterator[_Entry]:
     table = dataset.with_format("arrow")[:]
     binary = [field.name for field in table.schema if "binary" in str(field.type)]
-    held = [name for name in binary if "list" not in str(table.schema.field(name).type)]
+    held = [name for name in binary if len(table) and TablePhoto(table[name], 0, "").is_photo()]
     if len(held := [image] if image in held else held) > 1:
         raise InputError(f"several fields hold photos; choose with --column image=NAME from {held}")
     labels = {k: kind for k, kind in dataset.features.items() if hasattr(kind, "int2str")}
@@ -131,7 +153,7 @@ def _rows(split: str, dataset: Any, image: str | None) -> Iterator[_Entry]:
         record |= {k: labels[k].int2str(record[k]) for k in labels if record[k] not in (None, -1)}
         where = " ".join(f"the dataset's {split} row {row + 1}".split())
         photo = TablePhoto(table[held[0]], row, where) if held else None
-        yield _Entry(where, record, split_in([split]), photo)
+        yield _Entry(where, record, split, photo)
 
 
 def _name_photos(entries: list[_Entry], image: str | None) -> None:
@@ -140,8 +162,12 @@ def _name_photos(entries: list[_Entry], image: str | None) -> None:
     for _, record, _, photo in entries:
         keys = [image] if image in record else filter(names_images, record)
         given = (record[key] for key in keys if not plain(key).endswith("id"))
-        names.append(next(filter(None, given), photo.cell().get("path")))
+        names.append(
+            next(
+                (name for name in given if name and isinstance(name, str)), photo.cell().get("path")
+            )
+        )
     meanings = Counter(name for name, _ in set(zip(names, contents, strict=True)))
-    for (_, record, split, _), name, content in zip(entries, names, contents, strict=True):
-        own = f"{split}/{content}" if split else content
+    for (_, record, part, _), name, content in zip(entries, names, contents, strict=True):
+        own = f"{split}/{content}" if (split := split_in([part])) else content
         record[_NAME] = name if name and meanings[name] == 1 else own

@@ -70,6 +70,8 @@ def gather(rows: Iterable[Row]) -> list[CaptionedImage]:
                 "if that field doesn't identify images, pass --column id=none"
             )
         earlier = splits.setdefault(name, row.split) if name else first.split
+        if not (name or earlier or captions):  # COCO's annotations may say what its images don't
+            images[key], earlier = (first._replace(split=row.split), captions), row.split
         if row.split != earlier and (name or row.split):
             raise InputError(
                 f"{row.where}: image {row.name or row.id!r} is in two splits, "
@@ -110,6 +112,12 @@ def checked_caption(caption: object, where: str, *, allow_empty: bool = False) -
     if not allow_empty and not caption.strip():
         raise InputError(f"{where}: the caption is empty; fill it in or remove the record")
     return caption
+
+
+def split_named(name: str) -> str | None:
+    """The split that is called this, as "Train", "val2014" and "test_public" are."""
+    found = re.fullmatch(r"([a-z]+)(?:\d*|[_-]\w+)", name.strip().lower())
+    return SPLITS.get(found[1]) if found else None
 
 
 def split_in(names: Iterable[str]) -> str | None:

@@ -31,10 +31,13 @@ _PLAIN_LINE = re.compile(
     rf'(?P<quote>"?)(?P<image>[^\t,;|"]+?{PHOTO_ENDING}|[^\s,;|"]+(?="? *\t))(?P<language>)'
     r"(?P=quote)(?P<separator> *+\t| (?! *[,;|]))(?P<caption>[^\t]*)"
 )
+_COULD_BE_HEADER = re.compile(r"(?!.*://)\S*(?: \S+){0,2}")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _NUMBER_THEN_CAPTION = re.compile(r"(\d+)\s+(.+)", re.DOTALL)
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
-_OBJECT = re.compile(rf"(\[\s*)?\{{\s*{_STRING}\s*:|\[\s*{_STRING}\s*,")
+_OBJECT = re.compile(
+    rf"(\[\s*)?\{{\s*{_STRING}\s*:|\[\s*{_STRING}\s*,(?!.*\]\s*\w[^\]'\"]*$)|\({_STRING},\s*(?:{_STRING}[\s,]*)*\)$"
+)
 _LIST_OF_STRINGS = re.compile(rf"\[\s*+(?:(?:{_STRING}|nan|NaN|None|null|<NA>)[\s,]*+)*+\]")
 
 
@@ -52,14 +55,16 @@ def table_records(text: str, path: Path, columns: Columns) -> Records:
             return _line_records(lines, _NUMBERED_LINE, path)
         for separator in () if _BESIDE_PHOTO.search(line) else _SEPARATORS:
             cells = _cells(line, separator)
-            if len(cells) > 1 and any(names_images(c) or plain(c) in given for c in cells):
+            if len(cells) > 1 and any(_is_header(cell, given) for cell in cells):
                 return list(_csv_records(lines, index, True, separator, path))
     first = next(iter(head), 0)
     for index, line in head.items():
         if found := _BESIDE_PHOTO.search(line):
             separator = found[1] or found[2] or "\t"
             above = [n for n in head if n < index and len(_cells(head[n], separator)) > 1]
-            if above and all(len(c.split()) <= 3 for c in _cells(head[above[-1]], separator)):
+            if above and all(
+                _COULD_BE_HEADER.fullmatch(c) for c in _cells(head[above[-1]], separator)
+            ):
                 return list(_csv_records(lines, above[-1], True, separator, path))
             if not above and not re.search(PHOTO_ENDING, "".join(lines[:index])):
                 first = index  # below a title
@@ -72,6 +77,10 @@ def table_records(text: str, path: Path, columns: Columns) -> Records:
         f"{path}: not a known caption format. Expected JSON, Parquet, a table whose header names "
         f"the image, or lines of a name and a caption; the file starts with {lines[first][:60]!r}"
     )
+
+
+def _is_header(cell: str, given: set[str]) -> bool:
+    return names_images(cell) or plain(cell) in given or plain(cell) == "caption"
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -94,7 +103,7 @@ def _line_records(lines: list[str], form: re.Pattern, path: Path) -> Records:
             caption = quoted[1].replace('""', '"')
         elif "\t" in caption:
             raise InputError(f"{where}: a tab inside the caption; remove it, or any third column")
-        rows.append((where, parts["image"], parts["language"] or "caption", caption))
+        rows.append((where, parts["image"], parts["language"] or "caption", _unpacked(caption)))
     blank: dict[str, Any] = {language: [] for _, _, language, _ in rows}
     return [(where, {"file_name": name, **blank, key: text}) for where, name, key, text in rows]
 
@@ -120,7 +129,8 @@ def _csv_records(
             where = f"{path}, line {start + reader.line_num + 1}"
     except csv.Error as error:
         raise InputError(
-            f"{where}: a quote is misplaced or never closed, or the file is truncated ({error})"
+            f"{where}: a quote is misplaced or never closed, the file is truncated, "
+            f"or a field is too long ({error})"
         ) from error
 
 
@@ -138,7 +148,7 @@ def _refuse_swallowed_rows(cells: list[str], separator: str, where: str) -> None
     for cell in cells:
         if "\n" in cell:
             mark, word = re.escape(separator), rf"[^\s{re.escape(separator)}]*+"
-            row = rf"{PHOTO_ENDING} *{mark}|{mark}[^\n{mark}]*{PHOTO_ENDING}\n"
+            row = rf"[\n{mark}]\S*{PHOTO_ENDING} *{mark}|{mark}[^\n{mark}]*{PHOTO_ENDING}\n"
             if not any(map(is_photo_name, cells)):
                 row += rf"|\n{word}\t|\n(?=\S{{0,80}}\d){word}{mark}"
             if re.search(row, cell):
@@ -166,7 +176,7 @@ def _fit(cells: list[str], width: int, separator: str, where: str) -> list[str]:
 
 def _unpacked(cell: str) -> Any:
     """A list or an object, as JSON, Python or NumPy (without commas) would print it."""
-    if cell[:1] in "[{" and ((is_list := _LIST_OF_STRINGS.fullmatch(cell)) or _OBJECT.match(cell)):
+    if cell[:1] in "[{(" and ((is_list := _LIST_OF_STRINGS.fullmatch(cell)) or _OBJECT.match(cell)):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -1,0 +1,30 @@
+"""Two or three short captions in each of many languages, made up for these tests."""
+
+WRITTEN = {
+    "English": [
+        "A man's dog can't swim in New York (USA).",
+        'Two T-shirts, $5.50 each, say "I’m new"!',
+        "The lungs are clear. No effusion is seen.",
+    ],
+    "German": ["Eine Frau zündet eine Kerze an.", "Ein Hund, der über die Straße läuft."],
+    "French": ["L'homme regarde l'eau.", "Un café « crème », s'il vous plaît !"],
+    "Spanish": ["¿Dónde está el niño?", "¡Un perro corre!"],
+    "Turkish": ["İstanbul'da bir kedi.", "Işık yanıyor."],
+    "Greek": ["Ένας σκύλος τρέχει.", "Δύο γάτες κοιμούνται."],
+    "Vietnamese": ["Một con chó đang chạy.", "Hai con mèo ở Hà Nội."],
+    "Arabic": ["كلب يركض، وقطة تنام.", "رَجُلٌ يقرأ."],
+    "Persian": ["سگ‌ها می‌دوند.", "یک گربه خوابیده است."],
+    "Hindi": ["एक कुत्ता दौड़ रहा है।", "दो बिल्लियाँ सो रही हैं।"],
+    "Amharic": ["ውሻ ይሮጣል።", "ድመት ተኝታለች።"],
+    "Korean": ["개가 달리고 있다.", "고양이 두 마리가 잔다."],
+    "Kannada": ["ಒಂದು ನಾಯಿ ಓಡುತ್ತಿದೆ.", "ಎರಡು ಬೆಕ್ಕುಗಳು ಮಲಗಿವೆ."],
+    "Sinhala": ["බල්ලෙක් දුවනවා.", "පූසෙක් නිදා ගන්නවා."],
+    "Odia": ["ଗୋଟିଏ କୁକୁର ଦୌଡୁଛି।", "ଦୁଇଟି ବିଲେଇ ଶୋଇଛନ୍ତି।"],
+    "Malayalam": ["ഒരു നായ ഓടുന്നു.", "രണ്ട് പൂച്ചകൾ ഉറങ്ങുന്നു."],
+    "Chinese": ["一只灰猫在窗台上睡觉。", "穿T恤的人，拿着2个球。"],
+    "Japanese": ["猫が窓辺で寝ている。", "倉庫の前に、トラックがある。"],
+    "Thai": ["สุนัขกำลังวิ่ง บนหญ้า", "แมวสองตัวนอนหลับ"],
+    "Burmese": ["ခွေး ပြေးနေသည်။", "ကြောင် အိပ်နေသည်။"],
+    "Khmer": ["ឆ្កែកំពុងរត់។", "ឆ្មាពីរកំពុងដេក។"],
+    "Tibetan": ["ཁྱི་རྒྱུག་གི་འདུག།", "ཞི་མི་ཉལ་འདུག།"],
+}
