@@ -127,16 +127,30 @@ def test_an_image_whose_references_are_all_flagged_is_not_scored(tmp_path):
 @given(st.integers(10, 60), st.integers(1, 60), st.integers())
 def test_no_training_image_is_held_out_once_more_are_added(count, added, salt):
     contents = [f"{salt} {n}" for n in range(count + added)]
-    before, after = held_out(contents[:count]), held_out(contents)
+    before, after = held_out(*[contents[:count]] * 2), held_out(contents, contents)
     assert len(before) >= 2
     assert after & set(contents[:count]) <= before
 
 
 def test_about_a_tenth_is_held_out_and_a_thousand_at_most():
     contents = [str(n) for n in range(20_000)]
-    some, more = held_out(contents[:5000]), held_out(contents)
+    some, more = held_out(*[contents[:5000]] * 2), held_out(contents, contents)
     assert (450 < len(some) < 550, len(more)) == (True, 1000)
     assert more & set(contents[:5000]) <= some
+
+
+def test_without_photos_names_decide_and_copies_stay_together(tmp_path):
+    def held(names, offset):
+        (features := tmp_path / f"{len(names)} {offset}").mkdir()
+        for number, name in enumerate(names):
+            np.save(features / f"{name}.npy", np.full((1, 2), number % 100 + offset))
+        data = prepare(table(tmp_path, names), features / "data", features=features, progress=False)
+        return {int(example.id) for example in data["val"]}
+
+    before, with_copies = held(range(100), 0), held(range(150), 0)
+    assert held(range(100), 10) == before
+    assert {n % 100 for n in with_copies} <= before
+    assert {n + 100 for n in with_copies if n < 50} == {n for n in with_copies if n >= 100}
 
 
 def test_the_split_follows_the_photo_whatever_its_name(tmp_path):

@@ -15,7 +15,7 @@ from capblocks.models import MODELS, CaptionModel
 from capblocks.tokens import EOS
 from capblocks.training import train
 from capblocks.training.corpus import Corpus
-from capblocks.training.language import language_reward
+from capblocks.training.language_reward import language_reward
 from capblocks.viz import write_report
 from tests.text.samples import WRITTEN
 
@@ -134,3 +134,13 @@ def test_scst_is_rewarded_with_the_score_that_is_reported(language, uses_subword
         found = reward(tokens, torch.tensor([image]))
         assert found.item() == pytest.approx(expected[image]["CIDEr-D"], abs=1e-5)
     assert reward(tokens[..., :-1], torch.tensor([image])) < found
+
+
+@pytest.mark.parametrize("settings", [{}, {"preset": "tiny", "xe_epochs": 60}])
+def test_a_handful_of_images_gets_enough_steps(settings, tmp_path):
+    data = dict.fromkeys(["train", "val"], items(WRITTEN["Chinese"]))
+    small = {"model_options": {"dim": 64}, "scst_epochs": 0, "progress": False}
+    assert (
+        captions(train(data, tmp_path, **small | settings), WRITTEN["Chinese"])
+        == WRITTEN["Chinese"]
+    )

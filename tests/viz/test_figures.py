@@ -10,6 +10,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from capblocks import viz
 from capblocks.errors import InputError, MissingExtraError
+from capblocks.inference import Explanation
 from capblocks.viz.layout import lay_out, strongest, strongest_pairs
 from tests.viz.samples import BOTTOM_RIGHT, LAYOUTS, TOP_LEFT, explanation
 
@@ -151,3 +152,10 @@ def test_an_image_with_no_regions_or_no_weight_on_them_is_still_drawn():
         shown = replace(explanation(), attention=weights, boxes=LAYOUTS["pixels"][:count])
         for plot in viz.plot_attention, viz.plot_pairs:
             assert plot(shown).axes[1].get_xlabel().endswith("stands out" if count else "region")
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_letter_that_the_usual_font_lacks_comes_from_another():
+    """Among matplotlib's own fonts, only STIX has this one."""
+    shown = Explanation(words=["の"], attention={"regions": [[1.0, 0.0]]})
+    viz.plot_attention(shown).savefig(io.BytesIO())

@@ -15,6 +15,7 @@ from capblocks.data.photo_folder import locate_photos
 from capblocks.data.prepared import TripletTable
 from capblocks.data.readers import CaptionedImage, read_captions, read_features, read_triplets
 from capblocks.data.readers.files import reading
+from capblocks.data.readers.keys import spelling
 from capblocks.data.readers.photos import Photo
 from capblocks.data.region_store import RegionStore, Stored
 from capblocks.data.splits import given_splits, held_out, splits_of_folders
@@ -153,7 +154,9 @@ class Ingredients:
             )
         if any(image.split == "val" for image in self.images):
             return self.images, notes
-        held = held_out([content for _, content in training])
+        # Features aren't the photo, and another kind of them should hold out the same images.
+        keys = [own if self.photos else spelling(name_of(image)) for image, own in training]
+        held = held_out(keys, [content for _, content in training])
         images = [
             replace(image, split="val") if image.split == "train" and content in held else image
             for image, content in pairs

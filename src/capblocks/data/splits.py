@@ -62,14 +62,18 @@ def splits_of_folders(names: Mapping[int, str]) -> dict[int, str]:
     return {row: split or "train" for row, split in splits.items()}
 
 
-def held_out(contents: Sequence[str]) -> set[str]:
-    """About a tenth of the training images, by the digests of their contents.
+def held_out(keys: Sequence[str], contents: Sequence[str]) -> set[str]:
+    """The contents of about a tenth of the training images.
 
-    Each draws a number from its content, and those below a bar are held out. More images can only
-    lower the bar, so one that was trained on is never held out later.
+    Each image draws a number from its key, and those below a bar are held out, unless a copy is
+    above it. More images only lower the bar, so one that was trained on is never held out later.
     """
-    draws = sorted((int(digest(["held out", one]), 16) / 2**64, one) for one in set(contents))
-    if len(contents) < _FEWEST_TO_HOLD_OUT_FROM or len(draws) <= _FEWEST_HELD_OUT:
+    draws = {key: int(digest(["held out", key]), 16) / 2**64 for key in keys}
+    highest: dict[str, float] = {}
+    for key, content in zip(keys, contents, strict=True):
+        highest[content] = max(highest.get(content, 0), draws[key])
+    if len(contents) < _FEWEST_TO_HOLD_OUT_FROM or len(highest) <= _FEWEST_HELD_OUT:
         return set()
-    count = sum(draw < _HELD_OUT_SHARE for draw, _ in draws[:-1])
-    return {one for _, one in draws[: min(_MOST_HELD_OUT, max(_FEWEST_HELD_OUT, count))]}
+    bar = min([_HELD_OUT_SHARE, *sorted(draws.values())[_MOST_HELD_OUT:][:1]])
+    ranked = sorted(highest, key=highest.__getitem__)[:-1]
+    return {one for n, one in enumerate(ranked) if n < _FEWEST_HELD_OUT or highest[one] < bar}

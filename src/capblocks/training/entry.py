@@ -23,7 +23,12 @@ from capblocks.training.assembly import (
     word_class_ids,
 )
 from capblocks.training.corpus import Corpus
-from capblocks.training.language import as_started, starting_vocabulary, with_decoding
+from capblocks.training.defaults import (
+    as_started,
+    enough_epochs,
+    starting_vocabulary,
+    with_decoding,
+)
 from capblocks.training.loop import Loop
 from capblocks.training.objectives import CrossEntropyObjective
 from capblocks.training.phases import run_phases
@@ -32,6 +37,7 @@ from capblocks.training.run import earlier_run, open_run
 from capblocks.training.team import Team
 
 _MANY_NEW_WORDS = 0.05  # SCST alone can't teach them
+_STRETCHED = {"small": {"xe_epochs", "patience"}, "tiny": {"patience"}}  # for few images
 
 
 def train(
@@ -86,12 +92,14 @@ def train(
     prepared = train_split.dataset if isinstance(train_split, Split) else None
     team = _team(recipe, Path(out))
     earlier = team.on_main(lambda: earlier_run(Path(out))).get("identity", {})
-    recipe, known = as_started(recipe, earlier), vocabulary or getattr(model, "vocabulary", None)
-    # A run of format version 1 had the official tokens, and never grew a vocabulary.
-    is_older = bool(earlier) and "tokenizer" not in earlier
-    grows = known is None or (start_from is not None and vocabulary is None and not is_older)
-    known = starting_vocabulary(known, tokenizer or ("ptb" if is_older else None), grows)
+    known = vocabulary or getattr(model, "vocabulary", None)
+    grows = known is None or (start_from is not None and vocabulary is None)
+    stretched = _STRETCHED.get(preset, set()) - settings.keys() if name else set()
+    if earlier and "tokenizer" not in earlier:  # a run of format version 1 goes on as it began
+        tokenizer, grows, stretched = "ptb", known is None, set()
+    recipe, known = as_started(recipe, earlier), starting_vocabulary(known, tokenizer, grows)
     corpus = Corpus(train_split, known, recipe.min_count, grows=grows)
+    recipe = enough_epochs(recipe, corpus, stretched)
     if start_from is not None and corpus.share_of_words_beyond(len(known)) <= _MANY_NEW_WORDS:
         recipe = replace(recipe, xe_epochs=settings.get("xe_epochs", 0))
     _check_sizes(recipe, corpus, team)

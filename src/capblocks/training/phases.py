@@ -9,7 +9,7 @@ from capblocks.rewards.embedding import EmbeddingReward
 from capblocks.rewards.multi_modal import MultiModalReward
 from capblocks.rewards.protocol import Reward
 from capblocks.training.corpus import Corpus
-from capblocks.training.language import language_reward
+from capblocks.training.language_reward import language_reward
 from capblocks.training.loop import Loop
 from capblocks.training.objectives import (
     CrossEntropyObjective,

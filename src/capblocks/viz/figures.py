@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +30,24 @@ def finished(figure: Figure) -> Figure:
 
     for text in figure.findobj(Text):
         text.set(parse_math=False, usetex=False)
+        if not text.get_text().isascii():
+            fallbacks = dict.fromkeys(filter(None, map(_font_with, text.get_text())))
+            text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
     return figure
+
+
+@cache
+def _font_with(character: str) -> str | None:
+    """An installed font that has it, since matplotlib's own lacks most scripts."""
+    from matplotlib.font_manager import fontManager, get_font
+
+    for font in () if character.isascii() else fontManager.ttflist:
+        with suppress(OSError, RuntimeError):
+            if "Last Resort" not in font.name and get_font(font.fname).get_char_index(
+                ord(character)
+            ):
+                return font.name
+    return None
 
 
 def open_frame(axes: Any) -> None:

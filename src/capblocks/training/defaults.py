@@ -1,30 +1,30 @@
-"""The settings that follow from the training captions, and the reward that suits their tokens."""
+"""The settings that follow from the training data, unless the user has chosen them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from capblocks.data.examples import caption_texts, collate_captions, example_at
 from capblocks.errors import InputError
 from capblocks.inference.decoding import USUAL
 from capblocks.metrics import BAD_ENDINGS
-from capblocks.metrics.references import NOTHING
-from capblocks.rewards.cider import CiderDReward
 from capblocks.text import Vocabulary
-from capblocks.text.scripts import suited_tokenizer
-from capblocks.text.subwords import Subwords
-from capblocks.tokens import EOS
 from capblocks.training.corpus import Corpus
 from capblocks.training.recipe import Recipe
+
+_FEWEST_STEPS = 100  # to learn anything in, or to judge that learning has stopped
 
 
 def as_started(recipe: Recipe, earlier: Mapping[str, Any]) -> Recipe:
     """A resumed run keeps what it chose for the settings that were left to it."""
     left = [name for name in ("min_count", "max_length") if getattr(recipe, name) is None]
     return replace(recipe, **{name: earlier[name] for name in left if name in earlier})
+
+
+def enough_epochs(recipe: Recipe, corpus: Corpus, may_change: set[str]) -> Recipe:
+    """An epoch of a few images is a step or two, so it takes more of them."""
+    epochs = -(-_FEWEST_STEPS // corpus.steps(recipe.xe_batch_size))
+    raised: dict[str, Any] = {name: max(getattr(recipe, name), epochs) for name in may_change}
+    return replace(recipe, **raised)
 
 
 def starting_vocabulary(known: Vocabulary | None, tokenizer: Any, grows: bool) -> Vocabulary:
@@ -59,33 +59,3 @@ def with_decoding(model: Any, recipe: Recipe, corpus: Corpus) -> Recipe:
         "bad_endings": [word for word in endings if word in corpus.vocabulary],
     }
     return replace(recipe, max_length=limit, min_count=corpus.min_count)
-
-
-def language_reward(corpus: Corpus) -> nn.Module:
-    """CIDEr-D on the tokens that the reported score counts. Ours are those tokens already."""
-    if isinstance(corpus.vocabulary.tokenizer, Subwords):
-        return _RecutReward(corpus)
-    return CiderDReward(corpus.references, EOS)
-
-
-class _RecutReward(nn.Module):
-    """Writes subwords out as text, and cuts that again as the metric does."""
-
-    def __init__(self, corpus: Corpus) -> None:
-        super().__init__()
-        examples = (example_at(corpus.examples, index) for index in range(len(corpus)))
-        texts = [caption_texts(example, corpus.vocabulary) for example in examples]
-        split = Vocabulary((), suited_tokenizer(text for each in texts for text in each)).split
-        references = [list(map(split, each)) for each in texts]
-        self.subwords, self.split = corpus.vocabulary, split
-        self.words = Vocabulary.build((words for each in references for words in each), min_count=1)
-        self.cider = CiderDReward(self.words.encode_references(references), EOS)
-
-    def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:
-        texts = self.subwords.decode(tokens)
-        words = collate_captions(
-            self.words.encode_references(map(self.split, row) for row in texts)
-        )
-        # A caption that was cut off at the limit has no EOS, and mustn't be given one.
-        unended = ~(tokens == EOS).any(-1, keepdim=True).cpu() & ((words == EOS).cumsum(-1) > 0)
-        return self.cider(torch.where(unended, NOTHING, words).to(tokens.device), image_index)
