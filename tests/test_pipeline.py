@@ -12,11 +12,11 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from capblocks import CaptionPipeline, teacher_force
+from capblocks import CaptionPipeline, Vocabulary, teacher_force
 from capblocks.data.examples import collate_captions, collate_inputs
 from capblocks.data.extractors.pipeline import PhotoPipeline
 from capblocks.errors import InputError
-from capblocks.inference import caption
+from capblocks.inference import Decoding, caption
 from tests.data.samples import draw_scenes, prepare_scenes, train_quickly
 
 
@@ -49,6 +49,7 @@ def lying_down(path):
 FORMS = {
     "text": str,
     "bytes": Path.read_bytes,
+    "a cell of a dataset": lambda path: {"bytes": path.read_bytes(), "path": None},
     "a file": lambda path: io.BytesIO(path.read_bytes()),
     "PIL": Image.open,
     "PIL with alpha": lambda path: Image.open(path).convert("RGBA"),
@@ -74,6 +75,7 @@ def test_lists_of_any_kind_keep_their_order_and_nothing_is_loaded_again(
     monkeypatch.setattr(PhotoPipeline, "_build", pytest.fail)
     assert pipeline(np.stack([np.array(Image.open(photo)) for photo in photos])) == expected
     assert pipeline(iter(photos * 2), batch_size=3) == expected * 2
+    assert pipeline(np.array([str(photo) for photo in photos])) == expected
     assert (pipeline([]), pipeline(photos[:1])) == ([], expected[:1])
 
 
@@ -98,6 +100,16 @@ def test_a_prefix_stays_as_typed_and_is_continued(pipeline, photos, prefix, beam
         assert text.startswith(prefix)
         assert len(text.split()) > len(prefix.split())
         assert "UNK" not in text
+
+
+@pytest.mark.parametrize(
+    ("prefix", "expected"),
+    [("a ", "a dog."), ("A:", "A: dog."), ('A "', 'A "dog.'), ("A (", "A (dog."), ("A-", "A-dog.")],
+)
+def test_what_a_prefix_ends_in_takes_the_place_of_the_next_gap(prefix, expected):
+    vocabulary = Vocabulary.build(["A dog."], min_count=1)
+    tokens = vocabulary.encode(prefix) + vocabulary.encode("dog")
+    assert Decoding(prefix=prefix).text(vocabulary, tokens) == expected
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_anything_else_is_refused(tokenizer):
 
 @pytest.mark.parametrize("language", WRITTEN)
 def test_the_official_tokenizer_is_used_wherever_it_keeps_the_words(language):
-    beyond = "Kannada Sinhala Odia Malayalam Chinese Japanese Thai Burmese Khmer Tibetan"
+    beyond = "Punjabi Kannada Sinhala Odia Malayalam Chinese Japanese Thai Burmese Khmer Tibetan"
     captions = dict(enumerate(WRITTEN[language]))
     scores = score({image: [text] for image, text in captions.items()}, captions)
     assert ("ptb" in scores.signature) == (language not in beyond)

@@ -74,6 +74,12 @@ def test_words_of_spaced_scripts_stay_whole():
         (["Der Hund läuft.", "Ein Ball rollt."], "hund und ball", "Hund und Ball."),
         (["NASA flies.", "A kite flies."], "a nasa kite", "A NASA kite."),
         (['A "big red" sign.', "A hat."], "a big hat", "A big hat."),
+        (
+            ["A dog runs, a cat sits.", "A pig runs, too.", "A cow sits."],
+            "a cow runs",
+            "A cow runs.",
+        ),
+        (['A 12" pizza.'], "a 12 pizza", 'A 12" pizza.'),
         (["A man with a hat."], "a man with a", "A man with a"),
     ],
 )

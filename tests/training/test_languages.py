@@ -144,3 +144,10 @@ def test_a_handful_of_images_gets_enough_steps(settings, tmp_path):
         captions(train(data, tmp_path, **small | settings), WRITTEN["Chinese"])
         == WRITTEN["Chinese"]
     )
+
+
+def test_a_tokenizer_that_lacks_the_script_is_refused(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "a": 1}))
+    with pytest.raises(InputError, match="doesn't know over 5%"):
+        learn(WRITTEN["Amharic"], tmp_path, tokenizer=tokenizer)

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from numbers import Integral
 from typing import Any, NamedTuple
+
+import regex
 
 from capblocks.data.examples import Example, collate_inputs
 from capblocks.decoding.beam import beam_search, check_length_penalty
@@ -17,9 +20,11 @@ from capblocks.inference.loading import feature_dim_of, vocabulary_of
 from capblocks.metrics import BAD_ENDINGS
 from capblocks.ops.trees import map_tensors
 from capblocks.text import Vocabulary
+from capblocks.text.scripts import is_unspaced
 
 # For a model that has none of its own.
 USUAL = {"beams": 3, "max_length": 20, "length_penalty": 0.7, "no_repeat_ngram": 0}
+_OPEN_END = regex.compile(r"""(?:[\s\p{Ps}\p{Pi}¿¡-]|(?<!\S)["'])$""")
 _LIMITS = {"beams": (1, 10**4), "max_length": (1, 10**5), "no_repeat_ngram": (0, 10**5)}
 _LIMITS |= {"batch_size": (1, 10**9)}
 
@@ -50,10 +55,15 @@ class Decoding:
     def __post_init__(self) -> None:
         check_length_penalty(self.length_penalty or 0)
         for name, (least, most) in _LIMITS.items():
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
+            value = getattr(self, name)
+            if value is not None and not (
+                isinstance(value, Integral) and least <= int(value) <= most
+            ):
                 raise InputError(
-                    f"{name} must be at least {least} and at most {most:,}, got {value}"
+                    f"{name} must be a whole number of at least {least} and at most {most:,}, "
+                    f"got {value!r}"
                 )
+        object.__setattr__(self, "prefix", self.prefix or "")
 
     def for_model(self, model: Any) -> Any:
         """With every option that was left open filled in."""
@@ -67,7 +77,9 @@ class Decoding:
             max_length=len(prefix) + options.max_length,
             min_length=len(prefix) + 1,
             no_repeat_ngram=options.no_repeat_ngram,
-            bad_endings=vocabulary.ids(options.bad_endings),
+            bad_endings=vocabulary.ids(
+                w if w in vocabulary else w.lower() for w in options.bad_endings
+            ),
             prefix=prefix,
         )
         return vars(rules)
@@ -76,12 +88,18 @@ class Decoding:
         """What each token adds to the caption. The prefix stays as it was typed, in the first."""
         opening = vocabulary.split(self.prefix)
         pieces = vocabulary.pieces([*opening, *vocabulary.words_of(tokens)[len(opening) :]])
-        if not (typed := self.prefix.strip()) or not (rest := pieces[len(opening) :]):
+        if not (typed := self.prefix.lstrip()) or not (rest := pieces[len(opening) :]):
             return pieces
-        if not typed[-1].isalnum() and not rest[0][:1].isalnum():  # both bring punctuation
-            rest[0] = " " + rest[0].rpartition(" ")[2]
+        if not regex.match(r"\w", typed[-1]):  # what was typed takes the place of the next gap
+            word = regex.sub(r"^[\s,.;:!?\"“«]+(?=\S)", "", rest[0])
+            rest[0] = word if _OPEN_END.search(typed) or is_unspaced(word) else f" {word}"
+        if not opening:
+            return [typed + rest[0], *rest[1:]]
+        return [typed, *[""] * (len(opening) - 1), *rest]
+
+    def text(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> str:
         return (
-            [typed, *[""] * (len(opening) - 1), *rest] if opening else [typed + rest[0], *rest[1:]]
+            "".join(self.pieces(vocabulary, tokens)) if self.prefix else vocabulary.decode(tokens)
         )
 
 
@@ -102,13 +120,13 @@ def generate(
 def ranked_captions(
     model: Any, examples: Iterable[Example], options: Decoding, n_best: int
 ) -> Iterator[tuple[Any, list[ScoredCaption]]]:
-    if n_best < 1:
-        raise InputError(f"n_best must be at least 1, got {n_best}")
+    if not isinstance(n_best, Integral) or n_best < 1:
+        raise InputError(f"n_best must be a whole number of at least 1, got {n_best}")
     vocabulary = vocabulary_of(model)
     for batch, decoded in decode_batches(model, examples, options, n_best=n_best):
         found = zip(decoded.tokens.tolist(), decoded.scores.tolist(), strict=True)
         for example, (captions, scores) in zip(batch, found, strict=True):
-            texts = ("".join(options.pieces(vocabulary, tokens)) for tokens in captions)
+            texts = (options.text(vocabulary, tokens) for tokens in captions)
             best, *others = map(ScoredCaption, texts, scores)
             yield example.id, [best, *(other for other in others if other.text)]
 

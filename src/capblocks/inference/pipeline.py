@@ -1,6 +1,6 @@
 """From photos to captions, with everything loaded once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -81,8 +81,7 @@ class CaptionPipeline:
                 first. The beam is widened to that number if it is narrower.
             decoding: Options of :class:`Decoding` for this call alone, such as ``prefix``.
         """
-        is_one = not isinstance(photos, Iterable) or isinstance(photos, str | bytes | bytearray)
-        is_one = is_one or hasattr(photos, "read") or getattr(photos, "ndim", 4) != 4
+        is_one = _is_one_photo(photos)
         examples = self.examples([photos] if is_one else list(photos))
         options = replace(self.decoding, **decoding)
         found = dict(
@@ -116,3 +115,10 @@ class CaptionPipeline:
             for row, regions in catalogue.each_once(stored, file, "features"):
                 check_width(self.model, regions.features.shape[1], f"{file}, for {photos[row]}")
                 yield Example(regions.features, (), graphs.get(row), row, regions.boxes)
+
+
+def _is_one_photo(photos: Any) -> bool:
+    if hasattr(photos, "ndim"):  # a column of paths has one axis
+        return photos.ndim not in (1, 4)
+    is_single = isinstance(photos, str | bytes | bytearray | Mapping) or hasattr(photos, "read")
+    return is_single or not isinstance(photos, Iterable)

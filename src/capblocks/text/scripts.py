@@ -18,7 +18,9 @@ _LETTER = r"[\p{L}\p{M}\p{N}]"
 UNSPACED = rf"[[{_SCRIPTS}\p{{Line_Break=SA}}]&&{_LETTER}]"
 _SPACED = rf"[{_LETTER}--{UNSPACED}]"
 _EMOJI_MARKS = r"[\p{Variation_Selector}\p{Me}]"
-_LOST = rf"[[\p{{M}}--{KNOWN_MARKS}--{_EMOJI_MARKS}][\p{{L}}--[\0-\uffff]]]"
+# Where PTB loses everyday marks, the whole script counts, so that its captions are all cut alike.
+_SHREDDED = r"\p{Gurmukhi}\p{Oriya}\p{Kannada}\p{Malayalam}\p{Sinhala}"
+_LOST = rf"[{_SHREDDED}[\p{{M}}--{KNOWN_MARKS}--{_EMOJI_MARKS}][\p{{L}}--[\0-\uffff]]]"
 
 _TOKEN = regex.compile(
     rf"{UNSPACED}|(?!{_EMOJI_MARKS}){_SPACED}++(?:(?:[-'’\u200c\u200d]|(?<=\d)[.,:](?=\d)){_SPACED}++)*+"
@@ -26,8 +28,9 @@ _TOKEN = regex.compile(
     regex.V1,
 )
 _BEYOND_PTB = regex.compile(rf"[{UNSPACED}{_LOST}、。！，？]", regex.V1)
+_IS_LOST = regex.compile(rf"[{_LOST}--{UNSPACED}]", regex.V1)
 _IS_UNSPACED = regex.compile(UNSPACED, regex.V1)
-# A corpus is beyond PTB if this share of its captions each have this share of such characters.
+# A corpus is beyond PTB if this share of its captions lose a mark, or are this much unspaced.
 _SHARE_OF_CAPTIONS, _SHARE_OF_CHARACTERS = 0.01, 0.1
 
 
@@ -68,7 +71,11 @@ def named_tokenizer(name: str) -> Split:
 def suited_tokenizer(captions: Iterable[str]) -> str:
     """``"ptb"`` if it can cut these captions, give or take a quoted sign, or ``"unicode"``."""
     beyond = [
-        not text.isascii() and len(_BEYOND_PTB.findall(text)) >= _SHARE_OF_CHARACTERS * len(text)
+        not text.isascii()
+        and bool(
+            _IS_LOST.search(text)
+            or len(_BEYOND_PTB.findall(text)) >= _SHARE_OF_CHARACTERS * len(text)
+        )
         for text in captions
     ]
     return "unicode" if sum(beyond) >= max(1, _SHARE_OF_CAPTIONS * len(beyond)) else "ptb"

@@ -17,16 +17,16 @@ from capblocks.text.scripts import is_unspaced, tokenize_unicode, unicode_spans
 Context = tuple[str, ...]
 
 # Which parts of a context each rule looks at, the most general first.
-# For a gap: the two tokens before it and the two after.
-_GAP_RULES = (2,), (1,), (1, 2), (0, 1, 2), (1, 2, 3), (0, 1, 2, 3)
+# For a gap: the two tokens before it, the two after, and whether it is at the caption's edge.
+_GAP_RULES = (2, 4), (1, 4), (1, 2), (0, 1, 2), (1, 2, 3), (0, 1, 2, 3)
 # For a token: whether it opens a sentence, the token before, itself, and the token after.
 _FORM_RULES = (0, 2), (0, 2, 3), (0, 1, 2), (0, 1, 2, 3)
 _EDGE = ""  # stands for the caption's start and its end
 _MOST_STUDIED, _SIGHTINGS = 20_000, 3
+_OFTEN = 0.2
 _FEW_CAPTIONS = 1000  # among more, one caption's way may be a slip
 _ENDS_SENTENCE = regex.compile(r"\p{Sentence_Terminal}")
-_PAIRS = '""', "()", "[]", "«»", "（）", "「」", "『』", "《》"
-_CURLY_QUOTES = "“”„"
+_PAIRS = '""', "()", "[]", "«»", "（）", "「」", "『』", "《》", "“”„"
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,16 @@ class Spelling:
     capitalises: bool = False
     form_rules: dict[str, str] = field(default_factory=dict)
     gap_rules: dict[str, str] = field(default_factory=dict)
+    unpaired: list[str] = field(default_factory=list)
+    """The quotes and brackets that often stand alone, as an inch mark does."""
 
     @classmethod
     def learn(cls, texts: Sequence[str], tokens: Sequence[Sequence[str]]) -> "Spelling":
         """From captions, and each one's tokens."""
         gaps: list[tuple[Context, str]] = []
         forms: list[tuple[Context, str]] = []
-        for text in _studied(texts, tokens):
+        studied = list(_studied(texts, tokens))
+        for text in studied:
             spans = list(unicode_spans(text := " ".join(text.split())))
             words, ends = [token for token, _, _ in spans], [0, *(end for _, _, end in spans)]
             starts = [*(start for _, start, _ in spans), len(text)]
@@ -55,6 +58,7 @@ class Spelling:
         habits, least = cls._habits(forms), 1 if len(texts) <= _FEW_CAPTIONS else 2
         return replace(
             habits,
+            unpaired=[pair for pair in _PAIRS if _often_alone(pair, studied)],
             form_rules=_rules(forms, [habits._usual_form(c) for c, _ in forms], _FORM_RULES, least),
             gap_rules=_rules(gaps, [_usual_gap(c) for c, _ in gaps], _GAP_RULES, least),
         )
@@ -77,7 +81,7 @@ class Spelling:
         """With what an older corpus showed of any token that isn't ``known`` to this one."""
 
         def unseen(rules: dict[str, str]) -> dict[str, str]:
-            seen = {*known, _EDGE, "opens"}
+            seen = {*known, _EDGE, "opens", "edge"}
             return {key: x for key, x in rules.items() if not seen.issuperset(key.split("\t")[1:])}
 
         return replace(
@@ -91,9 +95,8 @@ class Spelling:
         """Each token as written, after the gap before it. The last has the caption's ending too."""
         contexts = _gap_contexts(tokens)
         usual = [_usual_gap(context) for context in contexts]
-        gaps = _paired(
-            [_ruled(self.gap_rules, _GAP_RULES, *x) for x in zip(contexts, usual, strict=True)]
-        )
+        gaps = [_ruled(self.gap_rules, _GAP_RULES, *x) for x in zip(contexts, usual, strict=True)]
+        gaps = self._paired(gaps, tokens)
         # Punctuation that would make other tokens, as the stop in "with a.", is given up.
         for between in gaps, [*gaps[:-1], ""], [*usual[:-1], gaps[-1]], usual:
             forms = [
@@ -101,10 +104,17 @@ class Spelling:
                 for context in _form_contexts(tokens, between)
             ]
             pieces = [gap + form for gap, form in zip(between, forms, strict=False)]
-            pieces[-1:] = [piece + between[-1] for piece in pieces[-1:]]
+            pieces[-1:] = [piece + between[-1].rstrip() for piece in pieces[-1:]]
             if tokenize_unicode("".join(pieces)) == list(tokens):
                 break
         return pieces
+
+    def _paired(self, gaps: list[str], tokens: Sequence[str]) -> list[str]:
+        """Without any quote or bracket whose partner is missing."""
+        text = "".join([*gaps, *(self.forms.get(token, token) for token in tokens)])
+        odd = [pair for pair in _PAIRS if _marks(pair, text) % 2 and pair not in self.unpaired]
+        lone = dict.fromkeys(map(ord, "".join(odd)))
+        return [gap.translate(lone).replace("  ", " ") for gap in gaps] if lone else gaps
 
     def _usual_form(self, context: Context) -> str:
         opens, _, token, _ = context
@@ -128,7 +138,8 @@ def _studied(texts: Sequence[str], tokens: Sequence[Sequence[str]]) -> Iterable[
 def _gap_contexts(tokens: Sequence[str]) -> list[Context]:
     # The first token stands after the end, since it tells a question from a statement.
     row = [_EDGE, _EDGE, *tokens, _EDGE, *(tokens[:1] or [_EDGE])]
-    return list(zip(row, row[1:], row[2:], row[3:], strict=False))
+    edges = ["edge", *[""] * (len(tokens) - 1), "edge"]
+    return list(zip(row, row[1:], row[2:], row[3:], edges, strict=False))
 
 
 def _form_contexts(tokens: Sequence[str], gaps: Sequence[str]) -> list[Context]:
@@ -137,7 +148,7 @@ def _form_contexts(tokens: Sequence[str], gaps: Sequence[str]) -> list[Context]:
 
 
 def _usual_gap(context: Context) -> str:
-    _, before, after, _ = context
+    _, before, after, *_ = context
     return " " if before and after and not (is_unspaced(before) or is_unspaced(after)) else ""
 
 
@@ -178,9 +189,10 @@ def _ruled(rules: dict[str, str], kinds: Sequence[tuple], context: Context, usua
     return usual
 
 
-def _paired(gaps: list[str]) -> list[str]:
-    """Without any quote or bracket whose partner is missing."""
-    marks = "".join(gaps)
-    odd = [pair for pair in (*_PAIRS, _CURLY_QUOTES) if sum(map(marks.count, set(pair))) % 2]
-    lone = dict.fromkeys(map(ord, "".join(odd)))
-    return [gap.translate(lone).replace("  ", " ") for gap in gaps] if lone else gaps
+def _marks(pair: str, text: str) -> int:
+    return sum(map(text.count, set(pair)))
+
+
+def _often_alone(pair: str, texts: Sequence[str]) -> bool:
+    counts = [_marks(pair, text) for text in texts if not set(pair).isdisjoint(text)]
+    return sum(count % 2 for count in counts) > _OFTEN * len(counts)

@@ -1,11 +1,14 @@
 """A Hugging Face tokenizer in place of the built-in ones."""
 
+import json
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from capblocks.errors import InputError, import_extra
+
+UNKNOWN = "<UNK>"
 
 
 class Subwords:
@@ -21,6 +24,9 @@ class Subwords:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self.description: str = self._tokenizer.to_str()
+        model = json.loads(self.description)["model"]
+        unknown = model.get("unk_token")
+        self._unknown = self._tokenizer.token_to_id(unknown) if unknown else model.get("unk_id")
 
     @classmethod
     def of(cls, source: Any) -> "Subwords":
@@ -40,7 +46,7 @@ class Subwords:
 
     def __call__(self, caption: str) -> list[str]:
         ids = self._tokenizer.encode(" ".join(caption.split()), add_special_tokens=False).ids
-        return list(map(self._tokenizer.id_to_token, ids))
+        return [UNKNOWN if n == self._unknown else self._tokenizer.id_to_token(n) for n in ids]
 
     def text(self, tokens: Sequence[str]) -> str:
         ids = (self._tokenizer.token_to_id(token) for token in tokens)

@@ -15,13 +15,13 @@ from capblocks.files import describes, read_versioned, versioned, write_json
 from capblocks.outputs import Kind, check_output
 from capblocks.text.scripts import TOKENIZERS, named_tokenizer
 from capblocks.text.spelling import Spelling
-from capblocks.text.subwords import Subwords
+from capblocks.text.subwords import UNKNOWN, Subwords
 from capblocks.tokens import BOS, EOS, PAD, UNK
 
 Caption = str | Sequence[str]
 T = TypeVar("T")
 
-_SPECIAL = ("<PAD>", "<BOS>", "<EOS>", "<UNK>")
+_SPECIAL = ("<PAD>", "<BOS>", "<EOS>", UNKNOWN)
 _SAVED = Kind("a vocabulary", lambda path: describes(path, "vocabulary"))
 
 

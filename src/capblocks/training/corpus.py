@@ -23,12 +23,12 @@ from capblocks.files import bytes_digest, digest
 from capblocks.models import Inputs
 from capblocks.text import Vocabulary
 from capblocks.text.habits import bad_endings, length_limit, usual_min_count
-from capblocks.text.subwords import Subwords
+from capblocks.text.subwords import UNKNOWN, Subwords
 from capblocks.tokens import EOS
 
 # The largest over the mean, for captions, regions and words. Usual data stays in one batch.
 _PADDING_BORNE = 2, 4, 8
-_READ_TWICE = 8
+_READ_TWICE, _MOST_UNKNOWN = 8, 0.05
 
 
 class Batch(NamedTuple):
@@ -73,6 +73,13 @@ class Corpus:
         flat = [caption for captions in words for caption in captions]
         self.length_limit, self.bad_endings = length_limit(flat), bad_endings(flat)
         has_subwords = isinstance(cutter.tokenizer, Subwords)  # which are there to be rare
+        if has_subwords and sum(c.count(UNKNOWN) for c in flat) > _MOST_UNKNOWN * sum(
+            map(len, flat)
+        ):
+            raise InputError(
+                f"the tokenizer doesn't know over {_MOST_UNKNOWN:.0%} of the captions' tokens; "
+                "choose one for their language, or leave it to the default"
+            )
         self.min_count = min_count or (1 if has_subwords else usual_min_count(flat))
         self.vocabulary = cutter
         if grows or vocabulary is None:

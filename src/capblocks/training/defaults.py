@@ -46,12 +46,11 @@ def starting_vocabulary(known: Vocabulary | None, tokenizer: Any, grows: bool) -
     return known
 
 
-def with_decoding(model: Any, recipe: Recipe, corpus: Corpus) -> Recipe:
+def with_decoding(model: Any, recipe: Recipe, corpus: Corpus, is_version_1: bool) -> Recipe:
     """Give the model the decoding that validation, SCST and captioning will share."""
     inherited = (getattr(model, "decoding", None) or {}).get("max_length", 0)
     limit = recipe.max_length or max(corpus.length_limit, inherited)
-    # The official tokens are English, and so are the words that can't end them.
-    endings = sorted(BAD_ENDINGS) if corpus.vocabulary.tokenizer == "ptb" else corpus.bad_endings
+    endings = sorted(BAD_ENDINGS) if is_version_1 else corpus.bad_endings
     model.decoding = USUAL | {
         "beams": recipe.beams,
         "max_length": limit,

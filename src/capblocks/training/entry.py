@@ -95,7 +95,7 @@ def train(
     known = vocabulary or getattr(model, "vocabulary", None)
     grows = known is None or (start_from is not None and vocabulary is None)
     stretched = _STRETCHED.get(preset, set()) - settings.keys() if name else set()
-    if earlier and "tokenizer" not in earlier:  # a run of format version 1 goes on as it began
+    if is_version_1 := bool(earlier) and "tokenizer" not in earlier:  # it goes on as it began
         tokenizer, grows, stretched = "ptb", known is None, set()
     recipe, known = as_started(recipe, earlier), starting_vocabulary(known, tokenizer, grows)
     corpus = Corpus(train_split, known, recipe.min_count, grows=grows)
@@ -115,7 +115,7 @@ def train(
         model = model.grown(corpus.vocabulary, labels)
     vectors = None if word_vectors is None else load_word_vectors(model, Path(word_vectors))
     fit_to_data(model, corpus, prepared)
-    recipe = with_decoding(model, recipe, corpus)
+    recipe = with_decoding(model, recipe, corpus, is_version_1)
     cross_entropy = CrossEntropyObjective(
         model,
         label_smoothing=recipe.label_smoothing,

@@ -61,6 +61,8 @@ def photo_name(photo: Any) -> str:
 
 
 def _opened(source: Any) -> AbstractContextManager:
+    if isinstance(source, dict):  # as the datasets library gives a photo that it hasn't decoded
+        source = source.get("bytes") or source.get("path")
     if isinstance(source, str | os.PathLike):
         return Path(source).open("rb")
     if isinstance(source, Image.Image):
