@@ -167,6 +167,16 @@ def test_a_split_is_known_by_its_name_or_its_values(header, write):
     assert [image.split for image in images] == ["train", "test"]
 
 
+def test_names_that_only_start_as_splits_do_are_images(write):
+    images = read_captions(
+        write({name: {"caption": "A dog"} for name in ("train_001", "test_tube")})
+    )
+    assert [(image.id, image.split) for image in images] == [
+        ("train_001", None),
+        ("test_tube", None),
+    ]
+
+
 def test_a_class_named_train_is_no_split(write):
     images = read_captions(write("image,caption,label\na.jpg,x,train\nb.jpg,y,bus\n"))
     assert [image.split for image in images] == [None, None]

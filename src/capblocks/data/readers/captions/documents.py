@@ -34,14 +34,13 @@ def _object_rows(whole: dict[str, Any], path: Path, columns: Columns) -> Iterato
 
     lists = [key for key, value in whole.items() if isinstance(value, list)]
     tables = [key for key in lists if whole[key] and isinstance(whole[key][0], dict)]
+    parts = [*tables, *(key for key, value in whole.items() if isinstance(value, dict))]
     if "annotations" in whole:
         images, annotations = section("images", "image"), section("annotations", "annotation")
         yield from _coco_rows(images, annotations, path, columns)
     elif "images" in whole:  # Karpathy's, or a test set's
         yield from rows_of(section("images", "image"), path, columns, need_text=False)
-    elif any(
-        map(split_named, parts := [*tables, *(k for k in whole if isinstance(whole[k], dict))])
-    ):
+    elif any(map(split_named, parts)):
         for key in (key for key in parts if split_named(key) or key in tables):
             split = None if columns.get("split") == "none" else split_named(key)
             records = section(key) if key in tables else _keyed(whole[key], f"{path}, {key}")

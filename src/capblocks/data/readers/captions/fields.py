@@ -14,21 +14,11 @@ Columns = Mapping[str, str]
 Records = Sequence[tuple[str, dict[str, Any]]]  # each after its place, for messages
 
 # In order of preference, as `plain` spells them.
-_IMAGES: tuple[str, ...] = (
-    "filename",
-    "imagename",
-    "image",
-    "imagepath",
-    "imagefile",
-    "filepath",
-    "imgpath",
-    "path",
-)
-_IMAGES += "img", "imgname", "photo", "file"
+_NAMES = "filename", "imagename", "image", "imagepath", "imagefile", "filepath", "imgpath", "path"
+_IMAGES = *_NAMES, "img", "imgname", "photo", "file"
 _IDS = "cocoid", "imageid", "imgid", "photoid", "id"
 _FOLDERS = "filepath", "folder", "subfolder", "directory", "dir"
 _SPLITS = "split", "subset", "set", "setname", "partition", "phase"
-_SPLIT_MARK = r"(is)?(train|training|val|validation|test)(set|image)?"
 _SPLIT_MARK = r"(is)?(train|training|val|validation|test)(set|image)?"
 _TEXT = "caption|text|comment|raw|sentence|description|report|reference|paragraph"
 _ABOUT_TEXT = re.compile(
@@ -59,6 +49,8 @@ def checked_columns(columns: Columns) -> Columns:
 
 
 class Fields:
+    """The keys of ``image``, ``folder``, ``ids``, ``split`` and ``texts`` among some records."""
+
     def __init__(self, records: Records, source: object, columns: Columns, need_text: bool) -> None:
         self.records, self.source, self.columns = records, source, columns
         self.keys = list({key: None for _, record in records for key in record})
@@ -76,18 +68,14 @@ class Fields:
 
     def _given(self, role: str) -> str | None:
         wanted = self.columns[role]
-        found = [key for key in self.keys if key == wanted] or self._named(
-            [plain(wanted)], self.keys
-        )
+        found = [wanted] if wanted in self.keys else self._named([plain(wanted)], self.keys)
         if not found and wanted != "none":
             self._refuse(role, f"there is no field {wanted!r}", self.keys)
         return found[0] if found else None
 
     def _image(self) -> str | None:
         named = [key for key in self._named(_IMAGES) if not self._any(key, _is_nested)]
-        photos = [
-            key for key in self.left if self._most(key, lambda x: is_photo_name(first_view(x)))
-        ]
+        photos = [key for key in self.left if self._most(key, _names_a_photo)]
         # Mirrors of one photo, as in coco_url and flickr_url, leave the id to name it.
         if not named and len(photos) > 1 and not all("url" in plain(key) for key in photos):
             self._refuse("image", "several fields name photos", photos)
@@ -126,17 +114,20 @@ class Fields:
 
     def _split(self) -> str | None:
         found = [key for key in self.left if plain(key) == "split"][:1]
-        for key in () if found else self.left:
-            # A class may be called "train" too, so a field needs a telling name or no other values.
-            is_named = plain(key) in _SPLITS or plain(key).endswith("split")
-            if self._most(key, _is_split) and (is_named or all(map(_is_split, self._values(key)))):
-                found.append(key)
+        found = found or list(filter(self._holds_splits, self.left))
         marks = [key for key in self.left if re.fullmatch(_SPLIT_MARK, plain(key))]
         marks = [key for key in marks if self._all(key, _is_truth_value)]
         if len(found) > 1 or (marks and not found):
             self._refuse("split", "it isn't clear which field names the split", found or marks)
         self.left = [key for key in self.left if key not in found]
         return next(iter(found), None)
+
+    def _holds_splits(self, key: str) -> bool:
+        """A class may be called "train" too, so a field needs a telling name or no other values."""
+        if plain(key) in _SPLITS or plain(key).endswith("split"):
+            splits = set(map(split_named, {str(value) for value in self._values(key)})) - {None}
+            return len(splits) > 1 or self._most(key, _is_split)
+        return self._any(key, _is_split) and all(map(_is_split, self._values(key)))
 
     def _texts(self, needed: bool) -> list[str]:
         named, alike = text_keys(tuple(self.left))
@@ -150,7 +141,7 @@ class Fields:
             rivals = [key for key in worded if key not in named and (needed or key in alike)]
             rivals += [key for key in self.left if plain(key) in _ANSWERS and key not in rivals]
         found = [*named, *(key for key in rivals if not _ABOUT_TEXT.search(plain(key)))]
-        # Without captions the layout is a test set's, whatever else describes its images.
+        # In Karpathy's layout the sentences are the captions, whatever else describes an image.
         found = [
             k for k in found if needed or plain(k).startswith(("caption", "sentence"))
         ] or found
@@ -200,6 +191,10 @@ def text_keys(keys: tuple[str, ...]) -> tuple[list[str], list[str]]:
 def first_view(value: Any) -> Any:
     """Of several views of one subject, as in a radiology report, the first is the image."""
     return value[0] if isinstance(value, list) and value else value
+
+
+def _names_a_photo(value: object) -> bool:
+    return is_photo_name(first_view(value))
 
 
 def _is_nested(value: object) -> bool:

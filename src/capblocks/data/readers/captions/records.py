@@ -14,6 +14,7 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "eval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_QUALIFIERS = r"\d|(?:19|20)\d\d|set|split|data|images|public|private|seen|unseen"
 FLAGGED = "\0flagged"  # in a row, in place of such a caption
 
 
@@ -116,7 +117,7 @@ def checked_caption(caption: object, where: str, *, allow_empty: bool = False) -
 
 def split_named(name: str) -> str | None:
     """The split that is called this, as "Train", "val2014" and "test_public" are."""
-    found = re.fullmatch(r"([a-z]+)(?:\d*|[_-]\w+)", name.strip().lower())
+    found = re.fullmatch(rf"([a-z]+)(?:[_ -]?(?:{_QUALIFIERS}))?", name.strip().lower())
     return SPLITS.get(found[1]) if found else None
 
 
