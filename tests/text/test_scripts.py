@@ -87,6 +87,13 @@ def test_new_captions_follow_the_corpus(corpus, text, expected):
     assert rewritten(text, corpus) == expected
 
 
+def test_words_outside_the_sample_of_a_large_corpus_are_spelt_too(monkeypatch):
+    monkeypatch.setattr("capblocks.text.spelling._MOST_STUDIED", 2)
+    corpus = ["A dog runs."] * 20
+    corpus[1:5] = "A Yak Runs.", "A yak runs.", "A yak sits.", "A dog in Oslo."
+    assert rewritten("a yak in oslo", corpus) == "A yak in Oslo."
+
+
 def test_real_english_is_cut_as_the_official_code_cuts_it_and_scores_the_same(real_data):
     images = read_captions(real_data / "coco/captions_val2017.json")
     texts = [text for image in images for text in image.captions]

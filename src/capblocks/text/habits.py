@@ -29,11 +29,11 @@ def bad_endings(captions: Captions) -> list[str]:
     """
     counts = Counter(chain.from_iterable(captions))
     ends = Counter(words[-1] for words in captions if words)
-    expected = {word: count * ends.total() / counts.total() for word, count in counts.items()}
+    share = ends.total() / max(1, counts.total())
     return sorted(
         word
-        for word, usual in expected.items()
-        if usual >= _ENDINGS_EXPECTED and ends[word] < _SHARE_OF_USUAL * usual
+        for word, count in counts.items()
+        if count * share >= _ENDINGS_EXPECTED and ends[word] < _SHARE_OF_USUAL * count * share
     )
 
 

@@ -5,9 +5,9 @@ corpus shows: a general habit, overruled in those contexts where the corpus does
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import chain, compress
 from operator import eq, itemgetter
 
 import regex
@@ -22,7 +22,7 @@ _GAP_RULES = (2, 4), (1, 4), (1, 2), (0, 1, 2), (1, 2, 3), (0, 1, 2, 3)
 # For a token: whether it opens a sentence, the token before, itself, and the token after.
 _FORM_RULES = (0, 2), (0, 2, 3), (0, 1, 2), (0, 1, 2, 3)
 _EDGE = ""  # stands for the caption's start and its end
-_MOST_STUDIED, _SIGHTINGS = 20_000, 3
+_MOST_STUDIED, _SIGHTINGS = 10_000, 3
 _OFTEN = 0.2
 _FEW_CAPTIONS = 1000  # among more, one caption's way may be a slip
 _ENDS_SENTENCE = regex.compile(r"\p{Sentence_Terminal}")
@@ -42,11 +42,13 @@ class Spelling:
     """The quotes and brackets that often stand alone, as an inch mark does."""
 
     @classmethod
-    def learn(cls, texts: Sequence[str], tokens: Sequence[Sequence[str]]) -> "Spelling":
-        """From captions, and each one's tokens."""
+    def learn(
+        cls, texts: Sequence[str], tokens: Sequence[Sequence[str]], rare: set[str]
+    ) -> "Spelling":
+        """From captions and each one's tokens, of which the ``rare`` will never be written."""
         gaps: list[tuple[Context, str]] = []
-        forms: list[tuple[Context, str]] = []
-        studied = list(_studied(texts, tokens))
+        studied, plain = _studied(texts, tokens, rare)
+        forms: list[tuple[Context, str]] = [(("", _EDGE, token, _EDGE), token) for token in plain]
         for text in studied:
             spans = list(unicode_spans(text := " ".join(text.split())))
             words, ends = [token for token, _, _ in spans], [0, *(end for _, _, end in spans)]
@@ -122,17 +124,27 @@ class Spelling:
         return _capitalised(form) if opens and self.capitalises and form.islower() else form
 
 
-def _studied(texts: Sequence[str], tokens: Sequence[Sequence[str]]) -> Iterable[str]:
-    """An even sample of a large corpus, and enough more to have seen every token a few times."""
+def _studied(
+    texts: Sequence[str], tokens: Sequence[Sequence[str]], rare: set[str]
+) -> tuple[list[str], list[str]]:
+    """An even sample of a large corpus, and enough more to have seen each token a few times.
+
+    A further caption that is just its tokens needs no study, so its new ones are listed apart.
+    """
     step = -(-len(texts) // _MOST_STUDIED) or 1
-    yield from texts[::step]
-    seen = Counter(token for words in tokens[::step] for token in words)
-    familiar = {token for token, count in seen.items() if count >= _SIGHTINGS}
+    studied = list(texts[::step])
+    plain: list[str] = []
+    seen = Counter(chain.from_iterable(tokens[::step]))
+    familiar = rare | {token for token, count in seen.items() if count >= _SIGHTINGS}
     for number, words in enumerate(tokens):
         if number % step and not familiar.issuperset(words):
-            seen.update(words)
-            familiar.update(token for token in words if seen[token] >= _SIGHTINGS)
-            yield texts[number]
+            seen.update(new := [token for token in words if token not in familiar])
+            familiar.update(token for token in new if seen[token] >= _SIGHTINGS)
+            if texts[number].startswith(" ".join(words)[1:], 1):
+                plain += (token for token in new if token != words[0])
+            else:
+                studied.append(texts[number])
+    return studied, plain
 
 
 def _gap_contexts(tokens: Sequence[str]) -> list[Context]:

@@ -57,7 +57,10 @@ def tokenize(caption: str) -> list[str]:
     - A token of more than 1,000 characters is cut into pieces.
     - Letters that Unicode added after version 6 are kept, and case follows Python's rules.
     """
-    return [token for words, _, _ in _runs(caption) for token in words]
+    tokens: list[str] = []
+    for words, _, _ in _runs(caption):
+        tokens += words
+    return tokens
 
 
 def tokenize_with_spans(caption: str) -> Iterator[Span]:

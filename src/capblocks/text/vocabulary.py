@@ -1,10 +1,10 @@
 """A model's words: how captions are cut into them, their ids, and how they are written out."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,7 +66,7 @@ class Vocabulary:
         # Words alone, so that no caption's text can smuggle in a special id.
         self._ids = {word: index for index, word in enumerate(self.words, len(_SPECIAL))}
         if len(set(self.tokens)) < len(self.tokens):
-            repeated = [token for token, count in Counter(self.tokens).items() if count > 1]
+            repeated = [token for token, uses in Counter(self.tokens).items() if uses > 1]
             raise ValueError(f"words must be distinct and not reserved, got {repeated} again")
 
     @classmethod
@@ -102,7 +102,10 @@ class Vocabulary:
         texts = [n for n, caption in enumerate(captions) if isinstance(caption, str)]
         larger._spelling = self._spelling
         if texts and self.tokenizer == "unicode":
-            learnt = Spelling.learn([str(captions[n]) for n in texts], [words[n] for n in texts])
+            rare = {word for word in counts if word not in larger}
+            learnt = Spelling.learn(
+                [str(captions[n]) for n in texts], [words[n] for n in texts], rare
+            )
             larger._spelling = learnt.beside(self._spelling or Spelling(), set(counts))
         return larger
 
@@ -143,10 +146,10 @@ class Vocabulary:
 
         Scores against these are the scores against the text, and a generated UNK matches nothing.
         """
-        ids = dict(self._ids)
+        id_of = defaultdict(count(len(self)).__next__, self._ids).__getitem__
 
         def encode(caption: Caption) -> list[int]:
-            return [ids.setdefault(word, len(_SPECIAL) + len(ids)) for word in self.split(caption)]
+            return list(map(id_of, self.split(caption)))
 
         return [[*map(encode, _several("an image's captions", each))] for each in references]
 

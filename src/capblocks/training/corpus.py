@@ -66,7 +66,7 @@ class Corpus:
             inputs += [] if prepared else [_inputs_digest(example)]
             captions = _caption_words(example, cutter)
             written += [c if isinstance(c, str) else () for c in example.captions]
-            words.append([[spellings.setdefault(w, w) for w in caption] for caption in captions])
+            words.append([[*map(spellings.setdefault, caption, caption)] for caption in captions])
             if example.triplets is not None:
                 self.labels = self.labels or set()
                 self.labels.update(label for triplet in example.triplets for label in triplet[:3])
