@@ -45,7 +45,7 @@ def captions(model, texts, seed=0):
 
 @pytest.mark.parametrize("texts", LEARNT.values(), ids=LEARNT)
 def test_it_learns_the_captions_and_validation_agrees_with_evaluation(texts, tmp_path):
-    learn(texts, tmp_path)
+    learn(texts, tmp_path, xe_epochs=6)
     found, scores = evaluate(tmp_path, items(texts), progress=False)
     assert list(found.values()) == texts
     assert scores["CIDEr-D"] == max(e["score"] for e in read_json(tmp_path / "history.json"))
