@@ -200,3 +200,12 @@ def test_bare_names_are_split_by_their_photos_folders(tmp_path, folders, columns
         (scenes / name).rename(scenes / folder / name)
     options = {"images": scenes, "backbone": "shapes", "columns": columns, "progress": False}
     assert prepare(table(tmp_path, names), tmp_path / "data", **options).splits == splits
+
+
+@pytest.mark.parametrize("slip", ["SOCK", "sock.", "ｓｏｃｋ"])
+def test_a_slip_in_one_rows_id_does_not_cost_a_reference_unnoticed(tmp_path, slip):
+    images, results = catalogue(["sock", slip]), [{"image_id": "sock", "caption": "x"}]
+    with pytest.raises(InputError, match="may be 'sock' spelt another way"):
+        images.results(dump(tmp_path / "r.json", results), tmp_path)
+    both = dump(tmp_path / "r.json", [*results, {"image_id": slip, "caption": "y"}])
+    assert len(images.results(both, tmp_path)) == 2

@@ -1,5 +1,6 @@
 """The images of a caption file, found under whichever ids or names another file uses."""
 
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -130,10 +131,27 @@ class Catalogue:
                 raise InputError(f"{where}: image {name!r} has no reference captions in {captions}")
             joined[image.id] = caption
             unusable |= set() if image.captions else {image.id}
+        self._refuse_parted_references(joined, captions)
         if unusable:
             why = f"all of their references in {captions} are flagged"
             warnings.warn(f"{path}: left out {len(unusable):,} results, as {why}", stacklevel=2)
         return {image: caption for image, caption in joined.items() if image not in unusable}
+
+    def _refuse_parted_references(self, scored: Collection[int | str], captions: Path) -> None:
+        """A slip in one row's id makes another image, and takes a reference from the scored one."""
+
+        def loosely(image: int | str) -> str:
+            return unicodedata.normalize("NFKC", str(image)).casefold().rstrip(".")
+
+        meant = {loosely(image): image for image in scored}
+        for other in self.images:
+            image = meant.get(loosely(other.id))
+            is_named_apart = other.file_name not in (None, other.id)
+            if image is not None and other.id not in scored and not is_named_apart:
+                raise InputError(
+                    f"{captions}: {other.id!r} has no result, and may be {image!r} spelt another "
+                    "way; spell them alike, or rename one"
+                )
 
 
 def _described(image: CaptionedImage) -> str:
