@@ -21,7 +21,7 @@ def read(path, words=None):
         (TEXT.replace("\n", "\r"), "vectors.txt"),
         ("3 2\n" + TEXT, "vectors.vec"),
         ("\ufeff" + TEXT.replace("\n", " \r\n\r\n").replace(" 2 ", "\t2\t"), "vectors.txt"),
-        (gzip.compress(TEXT.encode()), "vectors.txt.gz"),
+        (gzip.compress(TEXT.encode(), mtime=0), "vectors.txt.gz"),
     ],
 )
 def test_layouts_agree(content, name, write):
