@@ -45,7 +45,10 @@ def read_json(path: Path) -> Any:
 
 def describes(path: Path, kind: str) -> bool:
     """Whether this is the JSON file that describes a saved ``kind`` of thing, in any version."""
-    content = path.is_file() and read_json(path)
+    return path.is_file() and _is_kind(read_json(path), kind)
+
+
+def _is_kind(content: Any, kind: str) -> bool:
     return isinstance(content, dict) and content.get("format") == f"capblocks-{kind}"
 
 
@@ -53,9 +56,9 @@ def read_versioned(path: Path, kind: str) -> dict[str, Any]:
     """That file's content, if this release knows its format."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a capblocks {kind}: it has no {path.name}")
-    if not describes(path, kind):
-        raise InputError(f"{path} does not describe a capblocks {kind}")
     content = read_json(path)
+    if not _is_kind(content, kind):
+        raise InputError(f"{path} does not describe a capblocks {kind}")
     if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format version {content.get('format_version')} and this release reads "

@@ -130,7 +130,8 @@ class Catalogue:
             if not (image.captions or image.flagged):
                 raise InputError(f"{where}: image {name!r} has no reference captions in {captions}")
             joined[image.id] = caption
-            unusable |= set() if image.captions else {image.id}
+            if not image.captions:
+                unusable.add(image.id)
         self._refuse_parted_references(joined, captions)
         if unusable:
             why = f"all of their references in {captions} are flagged"

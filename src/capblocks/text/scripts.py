@@ -34,6 +34,10 @@ _IS_UNSPACED = regex.compile(UNSPACED, regex.V1)
 _SHARE_OF_CAPTIONS, _SHARE_OF_CHARACTERS = 0.01, 0.1
 
 
+def _suits_ptb(caption: str) -> bool:
+    return caption.isascii() or not _BEYOND_PTB.search(caption)
+
+
 def tokenize_unicode(caption: str) -> list[str]:
     """The COCO evaluation's tokens, unless it would lose a mark or leave a sentence uncut.
 
@@ -43,14 +47,14 @@ def tokenize_unicode(caption: str) -> list[str]:
     >>> tokenize_unicode("A dog can't swim."), tokenize_unicode("穿T恤的人。")
     (['a', 'dog', 'ca', "n't", 'swim'], ['穿', 't', '恤', '的', '人'])
     """
-    if caption.isascii() or not _BEYOND_PTB.search(caption):
+    if _suits_ptb(caption):
         return tokenize(caption)
     return [token.lower() for token in _TOKEN.findall(caption)]
 
 
 def unicode_spans(caption: str) -> Iterator[Span]:
     """The same tokens, each with its place in the caption."""
-    if caption.isascii() or not _BEYOND_PTB.search(caption):
+    if _suits_ptb(caption):
         return tokenize_with_spans(caption)
     return ((found[0].lower(), *found.span()) for found in _TOKEN.finditer(caption))
 

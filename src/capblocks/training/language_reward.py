@@ -7,7 +7,7 @@ from capblocks.data.examples import caption_texts, collate_captions, example_at
 from capblocks.metrics.references import NOTHING
 from capblocks.rewards.cider import CiderDReward
 from capblocks.text import Vocabulary
-from capblocks.text.scripts import suited_tokenizer
+from capblocks.text.scripts import named_tokenizer, suited_tokenizer
 from capblocks.text.subwords import Subwords
 from capblocks.tokens import EOS
 from capblocks.training.corpus import Corpus
@@ -27,7 +27,7 @@ class _RecutReward(nn.Module):
         super().__init__()
         examples = (example_at(corpus.examples, index) for index in range(len(corpus)))
         texts = [caption_texts(example, corpus.vocabulary) for example in examples]
-        split = Vocabulary((), suited_tokenizer(text for each in texts for text in each)).split
+        split = named_tokenizer(suited_tokenizer(text for each in texts for text in each))
         references = [list(map(split, each)) for each in texts]
         self.subwords, self.split = corpus.vocabulary, split
         self.words = Vocabulary.build((words for each in references for words in each), min_count=1)

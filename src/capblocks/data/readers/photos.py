@@ -137,11 +137,11 @@ def _to_rgb(photo: Image.Image) -> Image.Image:
 def _to_eight_bits(photo: Image.Image) -> Image.Image:
     """Scale deep greyscale, which Pillow would clip, from the depth that its levels really have."""
     levels = np.asarray(photo, dtype=np.float32)
-    black, top = min(0.0, float(levels.min())), float(levels.max())
-    if not np.isfinite([levels.min(), top]).all():
+    black, bottom, top = 0.0, float(levels.min()), float(levels.max())
+    if not np.isfinite([bottom, top]).all():
         raise ValueError("its grey levels aren't finite")
-    if black < 0 or top > _WHITES[-1]:  # no depth fits, so viewers stretch the levels
-        black, white = float(levels.min()), top
+    if bottom < 0 or top > _WHITES[-1]:  # no depth fits, so viewers stretch the levels
+        black, white = bottom, top
     elif photo.mode != "F" and not (levels % 257).any():  # 8 bits that were widened to 16
         white = _WHITES[-1]
     else:
