@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended
-from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Linear
 from capblocks.ops.masked import checked_candidates, masked_softmax
 from capblocks.ops.sigsoftmax import sigsoftmax
 

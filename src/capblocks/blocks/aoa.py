@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capblocks.blocks.layers import Device, Dropout, Linear
+from capblocks.blocks.factory import Device
+from capblocks.blocks.layers import Dropout, Linear
 from capblocks.ops.linear import concatenate
 from capblocks.ops.shapes import check_shape
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from capblocks.blocks.aoa import AoABlock
 from capblocks.blocks.attention import Attended, Attention
-from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Linear
 from capblocks.ops.attention import dot_product_attention, merge_heads, split_heads
 from capblocks.ops.masked import checked_features, explicit_if_empty, zero_padding
 from capblocks.ops.shapes import check_heads, check_shape

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.aoa_attention import AoAAttention, KeyValues
-from capblocks.blocks.layers import Device, Dropout, Embedding, Factory, LSTMCell
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout, Embedding, LSTMCell
 from capblocks.ops.linear import concatenate
 from capblocks.ops.masked import masked_mean
 from capblocks.ops.scan import scan

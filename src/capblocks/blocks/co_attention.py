@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended
-from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Linear
 from capblocks.ops.attention import dot_product_attention, merge_heads, split_heads
 from capblocks.ops.masked import checked_candidates, zero_padding
 from capblocks.ops.shapes import check_heads

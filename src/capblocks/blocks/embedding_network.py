@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capblocks.blocks.layers import Device, Dropout, Embedding, Factory, Linear, LSTMCell
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout, Embedding, Linear, LSTMCell
 from capblocks.ops.masked import (
     checked_features,
     explicit_if_empty,

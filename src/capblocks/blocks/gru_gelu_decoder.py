@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capblocks.blocks.layers import Device, Dropout, Embedding, Factory, GRUCell, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout, Embedding, GRUCell, Linear
 from capblocks.ops.linear import concatenate
 from capblocks.ops.scan import scan
 from capblocks.ops.shapes import check_shape

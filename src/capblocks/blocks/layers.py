@@ -1,21 +1,13 @@
 """PyTorch's layers with the same parameters and results, running on :mod:`capblocks.ops`."""
 
-from typing import TypedDict
-
 import torch
 from torch import Tensor, nn
 
+from capblocks.blocks.factory import Device
 from capblocks.ops.dropout import dropout
 from capblocks.ops.linear import linear
 from capblocks.ops.lookup import lookup
 from capblocks.ops.recurrence import recurrence
-
-Device = torch.device | str | None
-
-
-class Factory(TypedDict):
-    device: Device
-    dtype: torch.dtype | None
 
 
 class Linear(nn.Linear):

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.aoa_attention import AoAAttention
-from capblocks.blocks.layers import Device, Dropout, Factory
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout
 from capblocks.ops.masked import checked_features, zero_padding
 
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from capblocks.blocks.attention import Attended, Attention
-from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Linear
 from capblocks.ops.attention import merge_heads, split_heads
 from capblocks.ops.masked import checked_features, masked_softmax
 from capblocks.ops.shapes import check_heads, check_shape

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from capblocks.blocks.attention import Attended, Attention
-from capblocks.blocks.layers import Device, Dropout, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout, Linear
 from capblocks.ops.attention import split_heads
 from capblocks.ops.masked import checked_features, masked_softmax
 from capblocks.ops.pair_scores import Backend, pair_scores

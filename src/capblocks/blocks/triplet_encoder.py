@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from capblocks.blocks.layers import Device, Dropout, Factory, Linear, LSTMCell, last_hidden
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout, Linear, LSTMCell, last_hidden
 from capblocks.blocks.refiner import MultiHeadRefiner
 from capblocks.ops.masked import masked_mean
 from capblocks.ops.shapes import check_shape

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
-from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Linear
 from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
 from capblocks.models.region_encoder import RegionEncoder

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from capblocks.blocks.layers import Device
+from capblocks.blocks.factory import Device
 from capblocks.decoding.teacher_forcing import teacher_force
 from capblocks.errors import InputError
 from capblocks.models.publishing import push

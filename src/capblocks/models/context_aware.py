@@ -11,8 +11,9 @@ from torch.utils.checkpoint import checkpoint
 from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
 from capblocks.blocks.attention import Attended
 from capblocks.blocks.co_attention import CoAttention
+from capblocks.blocks.factory import Device, Factory
 from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder, GRUGELUState
-from capblocks.blocks.layers import Device, Factory, Linear
+from capblocks.blocks.layers import Linear
 from capblocks.blocks.region_attention import BilinearRegionAttention, RegionMemory
 from capblocks.blocks.relation_attention import BilinearRelationAttention, RelationMemory
 from capblocks.decoding.attention import Weights

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from capblocks.blocks.layers import Device, Dropout, Factory, Linear
+from capblocks.blocks.factory import Device, Factory
+from capblocks.blocks.layers import Dropout, Linear
 from capblocks.blocks.refiner import MultiHeadRefiner
 from capblocks.ops.masked import checked_features
 from capblocks.ops.standardize import standardize
