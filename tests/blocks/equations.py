@@ -66,7 +66,8 @@ def pooled(weights, V):
 
 
 def aoa(block, q, v):
-    (W_iq, W_iv), (W_gq, W_gv) = (half.chunk(2, 1) for half in block.linear.weight.chunk(2))
+    halves = block.linear.weight.chunk(2)
+    (W_iq, W_iv), (W_gq, W_gv) = (half.split([len(q), len(v)], 1) for half in halves)
     b_i, b_g = block.linear.bias.chunk(2)
     return sigmoid(W_gq @ q + W_gv @ v + b_g) * (W_iq @ q + W_iv @ v + b_i)
 
@@ -85,9 +86,10 @@ def aoa_attention(block, q, A, *, norm_query=False):
     return aoa(block.aoa, q, pooled(weights, A @ W_v.T + b_v))
 
 
-def refiner(block, A, *, layers=1, norm_first=False):
+def refiner(block, A, *, layers=1, causal=False, norm_first=False):
     def self_attention(attention, A):
-        return rows([aoa_attention(attention, a, A) for a in A], block.dim)
+        seen = [A[: i + 1] if causal else A for i in range(len(A))]
+        return rows([aoa_attention(attention, a, seen[i]) for i, a in enumerate(A)], block.dim)
 
     for layer in range(layers):
         attention, norm = block.attentions[layer], block.norms[layer]

@@ -97,8 +97,8 @@ def _candidate_inputs(b):
 
 AOA = Case(
     capblocks.AoABlock,
-    lambda b: {"dim": b.dim},
-    lambda b: {"query": b.query(b.dim), "attended": b.query(b.dim).flip(-1)},
+    lambda b: {"dim": b.dim, "attended_dim": b.feature_dim},
+    lambda b: {"query": b.query(b.dim), "attended": b.query(b.feature_dim).flip(-1)},
     _aoa,
 )
 AOA_ATTENTION = Case(
@@ -191,6 +191,7 @@ BLOCKS = [
 BLOCK_VARIANTS = [
     AOA_ATTENTION.having(norm_query=True),
     REFINER.having(layers=2),
+    REFINER.having(layers=2, causal=True),
     REFINER.having(layers=2, norm_first=True),
     TRIPLET_ENCODER.having(ordered=True, layers=2),
     TRIPLET_ENCODER.having(aggregation="lstm"),

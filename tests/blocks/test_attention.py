@@ -66,3 +66,8 @@ def test_a_query_of_the_wrong_width_is_refused_with_both_shapes(case):
 def test_heads_must_divide_the_width(case):
     with pytest.raises(ValueError, match="=8 must be a multiple of heads=3"):
         case.construct(BATCH, heads=3)
+
+
+def test_causal_attention_needs_a_query_for_each_feature():
+    with pytest.raises(ValueError, match=r"query must have shape \[3, 4, 8\], got \[3, 2, 8\]"):
+        AOA_ATTENTION.build(BATCH, causal=True)(**AOA_ATTENTION.feed(BATCH))

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from capblocks.blocks.attention import Attended
 from tests.blocks import equations
 from tests.blocks.batches import Batch
 from tests.blocks.registry import REFINER
@@ -12,9 +13,10 @@ BATCH = Batch()
 @pytest.mark.parametrize("layers", [0, 3])
 def test_there_are_weights_for_each_layer(layers):
     refiner, inputs = REFINER.build(BATCH, layers=layers), REFINER.feed(BATCH)
-    output, weights = refiner(**inputs, return_weights=True)
-    assert weights.shape == (3, layers, 4, BATCH.heads, 4)
-    assert_exact(output, refiner(**inputs))
+    result = refiner(**inputs, return_weights=True)
+    assert isinstance(result, Attended)
+    assert result.weights.shape == (3, layers, 4, BATCH.heads, 4)
+    assert_exact(result.output, refiner(**inputs))
 
 
 def test_the_weights_are_those_of_the_equations():
@@ -27,3 +29,10 @@ def test_the_weights_are_those_of_the_equations():
 def test_without_layers_the_features_pass_through(norm_first):
     features = BATCH.features(BATCH.dim)
     assert torch.equal(REFINER.build(BATCH, layers=0, norm_first=norm_first)(features), features)
+
+
+def test_a_causal_refiner_gives_no_weight_to_later_features_or_to_padding():
+    inputs = REFINER.feed(BATCH)
+    weights = REFINER.build(BATCH, causal=True)(**inputs, return_weights=True).weights
+    visible = torch.ones(4, 4, dtype=torch.bool).tril() & inputs["mask"][:, None]
+    assert torch.equal(weights > 0, visible[:, None, :, None].expand_as(weights))

@@ -5,8 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.blocks.factory import Device
-from capblocks.blocks.layers import Dropout, Linear
-from capblocks.ops.linear import concatenate
 from capblocks.ops.shapes import check_shape
 
 
@@ -21,11 +19,13 @@ class AoABlock(nn.Module):
     The four matrices are one linear layer over :math:`[q; \hat v]`, followed by a GLU.
 
     Args:
-        dim: Width of the query, the attended vector and the output.
+        dim: Width of the query and the output.
+        attended_dim: Width of the attended vector, if it isn't ``dim``.
+        bias: Include :math:`b^i` and :math:`b^g`.
         dropout: On both inputs.
 
     Shapes:
-        query ``[..., dim]``, attended ``[..., dim]`` -> ``[..., dim]``
+        query ``[..., dim]``, attended ``[..., attended_dim]`` -> ``[..., dim]``
 
     Example:
         >>> AoABlock(64)(torch.randn(2, 5, 64), torch.randn(2, 5, 64)).shape
@@ -35,17 +35,19 @@ class AoABlock(nn.Module):
     def __init__(
         self,
         dim: int,
+        attended_dim: int | None = None,
         *,
+        bias: bool = True,
         dropout: float = 0.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.dim = dim
-        self.dropout = Dropout(dropout)
-        self.linear = Linear(2 * dim, 2 * dim, device=device, dtype=dtype)
+        self.dim, self.attended_dim = dim, dim if attended_dim is None else attended_dim
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(dim + self.attended_dim, 2 * dim, bias, device, dtype)
 
     def forward(self, query: Tensor, attended: Tensor) -> Tensor:
         check_shape("query", query, "...", self.dim)
-        check_shape("attended", attended, *query.shape)
-        return F.glu(self.linear(self.dropout(concatenate(query, attended))))
+        check_shape("attended", attended, *query.shape[:-1], self.attended_dim)
+        return F.glu(self.linear(self.dropout(torch.cat([query, attended], -1))))

@@ -1,23 +1,24 @@
 """Multi-head attention followed by attention on attention."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from capblocks.blocks.aoa import AoABlock
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Linear
-from capblocks.ops.attention import dot_product_attention, merge_heads, split_heads
-from capblocks.ops.masked import checked_features, explicit_if_empty, zero_padding
+from capblocks.ops.attention import biased_attention, merge_heads, score_bias, split_heads
+from capblocks.ops.masked import checked_features, explicit_if_empty
 from capblocks.ops.shapes import check_heads, check_shape
 
 
 class KeyValues(NamedTuple):
     keys: Tensor  # [B, H, N, dim / H]
     values: Tensor  # [B, H, N, dim / H]
-    mask: Tensor | None  # [B, N]
+    bias: Tensor | None  # [B, 1, 1, N], added to the scores; [B, 1, N, N] if causal
+    occupied: Tensor | None  # [B, 1, 1], False where nothing is real; [B, N, 1] if causal
 
 
 class AoAAttention(Attention[KeyValues]):
@@ -32,6 +33,7 @@ class AoAAttention(Attention[KeyValues]):
     Args:
         dim: Width of the queries, the features and the output.
         heads: Must divide ``dim``.
+        causal: There is a query for each feature, and it sees no feature after its own.
         norm_query: Layer-normalise the query before projecting it, as AoANet's decoder does.
         dropout: On the attention weights.
         aoa_dropout: On the AoA block's inputs.
@@ -51,8 +53,9 @@ class AoAAttention(Attention[KeyValues]):
     def __init__(
         self,
         dim: int,
-        heads: int,
+        heads: int = 8,
         *,
+        causal: bool = False,
         norm_query: bool = False,
         dropout: float = 0.0,
         aoa_dropout: float = 0.0,
@@ -62,26 +65,45 @@ class AoAAttention(Attention[KeyValues]):
         super().__init__()
         check_heads("dim", dim, heads)
         factory = Factory(device=device, dtype=dtype)
-        self.dim, self.heads, self.dropout = dim, heads, dropout
+        self.dim, self.heads, self.causal, self.dropout = dim, heads, causal, dropout
         self.query_norm = nn.LayerNorm(dim, **factory) if norm_query else nn.Identity()
-        self.query = Linear(dim, dim, **factory)
-        self.key_value = Linear(dim, 2 * dim, **factory)
+        self.query = nn.Linear(dim, dim, **factory)
+        self.key_value = nn.Linear(dim, 2 * dim, **factory)
         self.aoa = AoABlock(dim, dropout=aoa_dropout, **factory)
 
     def prepare(self, features: Tensor, mask: Tensor | None = None) -> KeyValues:
         projected = self.key_value(checked_features(features, mask, self.dim))
         keys, values = (split_heads(x, self.heads).contiguous() for x in projected.chunk(2, -1))
-        return KeyValues(keys, values, explicit_if_empty(mask, features))
+        if (visible := self._visible(features, mask)) is None:
+            return KeyValues(keys, values, None, None)
+        bias, occupied = score_bias(visible, keys.dtype)
+        return KeyValues(keys, values, bias[:, None], occupied)
 
     def attend(self, query: Tensor, memory: KeyValues, *, return_weights: bool = False) -> Attended:
-        check_shape("query", query, memory.keys.shape[0], "G", self.dim)
-        attended, weights = dot_product_attention(
+        keys, values, bias, occupied = memory
+        check_shape("query", query, keys.shape[0], keys.shape[2] if self.causal else "G", self.dim)
+        attended, weights = biased_attention(
             split_heads(self.query(self.query_norm(query)), self.heads),
-            *memory,
+            keys,
+            values,
+            bias,
             dropout_p=self.dropout if self.training else 0.0,
             need_weights=return_weights,
         )
         output = self.aoa(query, merge_heads(attended))
-        if memory.mask is not None:
-            output = zero_padding(output, memory.mask.any(-1, keepdim=True))
-        return Attended(output, cast(Tensor, weights).transpose(1, 2) if return_weights else None)
+        if weights is not None:
+            weights = rearrange(weights, "b heads g n -> b g heads n")
+        if occupied is None:
+            return Attended(output, weights)
+        return Attended(
+            output * occupied, None if weights is None else weights * occupied[..., None]
+        )
+
+    def _visible(self, features: Tensor, mask: Tensor | None) -> Tensor | None:
+        """Which features each query sees: ``[B, 1 or N, N]``, or None for all of them."""
+        if not self.causal:
+            mask = explicit_if_empty(mask, features)
+            return None if mask is None else mask[:, None]
+        batch, size, _ = features.shape
+        earlier = features.new_ones(batch, size, size, dtype=torch.bool).tril()
+        return earlier if mask is None else earlier & mask[:, None]

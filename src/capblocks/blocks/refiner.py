@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.aoa_attention import AoAAttention
+from capblocks.blocks.attention import Attended
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout
 from capblocks.ops.masked import checked_features, zero_padding
 
 
@@ -22,6 +22,7 @@ class MultiHeadRefiner(nn.Module):
         dim: Width of the features.
         heads: Must divide ``dim``.
         layers: How many layers. With none, the features pass through.
+        causal: Each feature sees only itself and those before it.
         norm_first: Normalise each layer's input rather than its output.
         dropout: On the attention weights and on each layer's update.
         aoa_dropout: On the AoA blocks' inputs.
@@ -39,9 +40,10 @@ class MultiHeadRefiner(nn.Module):
     def __init__(
         self,
         dim: int,
-        heads: int,
+        heads: int = 8,
         *,
         layers: int = 1,
+        causal: bool = False,
         norm_first: bool = False,
         dropout: float = 0.0,
         aoa_dropout: float = 0.0,
@@ -54,16 +56,18 @@ class MultiHeadRefiner(nn.Module):
         factory = Factory(device=device, dtype=dtype)
         self.dim, self.heads, self.norm_first = dim, heads, norm_first
         self.attentions = nn.ModuleList(
-            AoAAttention(dim, heads, dropout=dropout, aoa_dropout=aoa_dropout, **factory)
+            AoAAttention(
+                dim, heads, causal=causal, dropout=dropout, aoa_dropout=aoa_dropout, **factory
+            )
             for _ in range(layers)
         )
         self.norms = nn.ModuleList(nn.LayerNorm(dim, **factory) for _ in range(layers))
         self.last_norm = nn.LayerNorm(dim, **factory) if norm_first and layers else nn.Identity()
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(
         self, features: Tensor, mask: Tensor | None = None, *, return_weights: bool = False
-    ) -> Tensor | tuple[Tensor, Tensor]:
+    ) -> Tensor | Attended:
         x = checked_features(features, mask, self.dim)
         weights = []
         for attention, norm in zip(self.attentions, self.norms, strict=True):
@@ -77,7 +81,7 @@ class MultiHeadRefiner(nn.Module):
         x = zero_padding(self.last_norm(x), mask)
         if not return_weights:
             return x
+        if weights:
+            return Attended(x, torch.stack(weights, 1))
         batch, size, _ = x.shape
-        return x, torch.stack(weights, 1) if weights else x.new_zeros(
-            batch, 0, size, self.heads, size
-        )
+        return Attended(x, x.new_zeros(batch, 0, size, self.heads, size))

@@ -2,20 +2,50 @@
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
-
-from capblocks.ops.dropout import dropout
-from capblocks.ops.masked import masked_softmax
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """Give each head its slice of the channels: ``[..., N, H·d] -> [..., H, N, d]``."""
-    return x.unflatten(-1, (heads, -1)).transpose(-3, -2)
+    return rearrange(x, "... n (heads d) -> ... heads n d", heads=heads)
 
 
 def merge_heads(x: Tensor) -> Tensor:
     """Put the heads side by side again: ``[..., H, N, d] -> [..., N, H·d]``."""
-    return x.transpose(-3, -2).flatten(-2)
+    return rearrange(x, "... heads n d -> ... n (heads d)")
+
+
+def score_bias(visible: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """What to add to the scores to hide keys, and which rows have a key to see.
+
+    The fused kernels differ on a row that hides every key, so such a row hides none, and the caller
+    multiplies its result by zero. Shapes: ``[..., N] -> [..., N], [..., 1]``.
+    """
+    occupied = visible.any(-1, keepdim=True)
+    bias = torch.zeros_like(visible, dtype=dtype).masked_fill_(visible != occupied, -torch.inf)
+    return bias, occupied
+
+
+def biased_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    *,
+    dropout_p: float = 0.0,
+    need_weights: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """softmax(q·kᵀ/√d + bias)·v, and the weights before dropout if they are needed.
+
+    Shapes: query ``[B, H, Q, d]``, key and value ``[B, H, N, d]``, and a bias that broadcasts to
+    the weights -> ``[B, H, Q, d]``, ``[B, H, Q, N]``.
+    """
+    if not need_weights:
+        return F.scaled_dot_product_attention(query, key, value, bias, dropout_p), None
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    weights = (scores if bias is None else scores + bias).softmax(-1)
+    return F.dropout(weights, dropout_p) @ value, weights
 
 
 def dot_product_attention(
@@ -27,19 +57,11 @@ def dot_product_attention(
     dropout_p: float = 0.0,
     need_weights: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """softmax(q·kᵀ/√d)·v, and the weights before dropout if they are needed.
-
-    Shapes: query ``[B, H, Q, d]``, key and value ``[B, H, N, d]``, mask ``[B, N]``
-    -> ``[B, H, Q, d]``, ``[B, H, Q, N]``.
-    """
-    mask = None if mask is None else mask[:, None, None]
-    # For sets this small, PyTorch's fused CPU kernel is slower than two matrix products.
-    if need_weights or query.is_cpu:
-        weights = masked_softmax((query @ key.mT) * query.shape[-1] ** -0.5, mask)
-        return dropout(weights, dropout_p) @ value, weights
-    if mask is None:
-        return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout_p), None
-    # The fused kernels differ on a row with nothing real, so none of them is shown one.
-    empty = ~mask.any(-1, keepdim=True)
-    attended = F.scaled_dot_product_attention(query, key, value, mask | empty, dropout_p)
-    return torch.where(empty, 0, attended), None
+    """The same over the real keys of a ``[B, N]`` mask. A row with none gives zeros."""
+    bias, occupied = (None, None) if mask is None else score_bias(mask[:, None, None], key.dtype)
+    attended, weights = biased_attention(
+        query, key, value, bias, dropout_p=dropout_p, need_weights=need_weights
+    )
+    if occupied is None:
+        return attended, weights
+    return attended * occupied, None if weights is None else weights * occupied
