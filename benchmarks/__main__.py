@@ -1,14 +1,16 @@
-"""Time capblocks beside the baselines, and optionally write the results."""
+"""Time capblocks beside the baselines, or count the kernels that both would launch on a GPU."""
 
 import argparse
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from benchmarks.contest import hold
-from benchmarks.rows import HEADLINE, OTHER_SIZES, ROWS
+from benchmarks.launches import COUNTED, launches_row
+from benchmarks.rows import ALL
 from benchmarks.workload import Workload, caption_source
 from capblocks.bench import environment, matmul_ceiling
 from capblocks.bench.choices import native_dtypes
@@ -16,49 +18,79 @@ from capblocks.files import read_json
 from capblocks.hardware import pick_device
 from capblocks.outputs import Kind, check_output, write_rows
 
-ALL = [(name, build, {}) for name, build in ROWS]
-ALL += [(f"{name}-other-sizes", build, OTHER_SIZES) for name, build in HEADLINE]
-DTYPES = ["float32", "bfloat16"]
-RESULTS = Kind("a file of timings", lambda path: all("speedup" in row for row in read_json(path)))
+
+def results_file(name, key):
+    return Kind(f"a file of {name}", lambda path: all(key in row for row in read_json(path)))
 
 
-def main():
+TIMINGS, COUNTS = results_file("timings", "seconds"), results_file("kernel counts", "kernels")
+
+
+def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help="names of rows; by default, all")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the rows here")
-    parser.add_argument("--device", help="by default, the GPU if there is one")
-    parser.add_argument(
-        "--dtype", choices=DTYPES, help="by default, both, unless bfloat16 is emulated"
-    )
-    parser.add_argument("--seconds", type=float, default=2.0, help="least time for each row")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("rows", nargs="*", help="names of rows, in the order to run them; by default, all")
+    add("--json", type=Path, metavar="FILE", help="write the rows here, as each is finished")
+    add("--device", help="by default, the GPU if there is one")
+    add("--dtype", choices=["float32", "bfloat16"], help="by default, each that isn't emulated")
+    add("--seconds", type=float, default=2.0, help="least time for each row")
+    add("--launches", action="store_true", help="count kernels and waits, which needs no GPU")
+    add("--by-operation", action="store_true", help="with --launches, print each operation's count")
+    options = parser.parse_args(arguments)
     names = list(dict.fromkeys(name for name, *_ in ALL))
     if unknown := set(options.rows).difference(names):
         parser.error(f"no row is named {min(unknown)}; choose from {', '.join(names)}")
+    if options.launches:
+        names = [name for name in names if name.removesuffix("-other-sizes") in COUNTED]
+    chosen = [row for name in options.rows or names for row in ALL if row[0] == name]
+    kind, jobs = (COUNTS, _counts) if options.launches else (TIMINGS, _timings)
     if options.json:
-        check_output(options.json, RESULTS)
-    device, rows, failed = pick_device(options.device), [], []
+        check_output(options.json, kind)
+    rows, failed = [], []
+    for label, job in jobs(chosen, options):
+        try:
+            row = job()
+        except Exception:  # the other rows are still worth having
+            traceback.print_exc()
+            failed.append(label)
+            continue
+        if row and options.json:
+            rows.append(row)
+            write_rows(options.json, kind, rows)
+    if failed:
+        sys.exit(f"these rows failed: {', '.join(failed)}")
+
+
+def _counts(chosen, options):
+    def job(name, build, sizes):
+        row = launches_row(name, build, sizes)
+        line = "{kernels:6,} kernels {syncs:4} waits".format_map
+        print(f"{name:30}{line(row)}    baseline {line(row['baseline'])}", flush=True)
+        for kind in ("kernels", "syncs") * options.by_operation:
+            ours, theirs = (side[f"{kind}_by_operation"] for side in (row, row["baseline"]))
+            for operation, count in ours.items():
+                print(f"  {count:6} {kind:8}{operation:56}baseline {theirs.get(operation, 0):4}")
+        return row
+
+    return [(row[0], partial(job, *row)) for row in chosen]
+
+
+def _timings(chosen, options):
+    device = pick_device(options.device)
     machine = {**environment(device), "captions": caption_source()}
     dtypes = [getattr(torch, options.dtype)] if options.dtype else native_dtypes(device)
     ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in dtypes}
-    for name, build, sizes in ALL:
-        for dtype, ceiling in ceilings.items():
-            torch.manual_seed(0)
-            workload = Workload(device, dtype, **sizes)
-            try:
-                if name not in (options.rows or names) or not (contest := build(workload)):
-                    continue
-                row = hold(name, contest, workload, options.seconds, ceiling)
-            except Exception:  # the other rows are still worth having
-                traceback.print_exc()
-                failed.append(f"{name} in {dtype}")
-                continue
-            rows.append({**row, "environment": {**machine, "matmul_ceiling": ceiling}})
-            print(_line(row), file=sys.stderr, flush=True)
-            if options.json:
-                write_rows(options.json, RESULTS, rows)
-    if failed:
-        sys.exit(f"these rows failed: {', '.join(failed)}")
+
+    def job(name, build, sizes, dtype):
+        torch.manual_seed(0)
+        workload = Workload(device, dtype, **sizes)
+        if not (contest := build(workload)):
+            return None
+        row = hold(name, contest, workload, options.seconds, ceilings[dtype])
+        print(_line(row), flush=True)
+        return {**row, "environment": {**machine, "matmul_ceiling": ceilings[dtype]}}
+
+    return [(f"{row[0]} in {d}", partial(job, *row, d)) for row in chosen for d in dtypes]
 
 
 def _line(row):

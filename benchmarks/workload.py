@@ -25,6 +25,8 @@ class Workload:
     regions: int = 36
     vocab_size: int = 9500
     ragged: bool = False
+    words: int | None = None  # the length of each batch's longest caption; by default, as it comes
+    optimize: bool = True  # whether a training step includes the optimiser's
 
     def autocast(self):
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
@@ -45,6 +47,9 @@ class Workload:
 
     def captions(self):
         chosen = [captions[:CAPTIONS_PER_IMAGE] for captions in references()[: self.images]]
+        if self.words:
+            chosen = [[caption[: self.words - 1] for caption in image] for image in chosen]
+            chosen[0][0] = (chosen[0][0] * self.words)[: self.words - 1]
         return collate_captions(chosen).to(self.device)
 
     def describe(self):

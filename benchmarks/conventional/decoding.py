@@ -9,6 +9,26 @@ from capblocks.tokens import BOS, EOS, PAD, UNK
 MAX_LENGTH = 20
 
 
+class Looped:
+    """A user's captioner, whose own methods are called with one caption for each image."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def encode(self, inputs):
+        memory = self.model.encode(inputs)
+        self.names = list(memory)
+        return list(memory.values())
+
+    def start(self, memory):
+        return self.model.start(dict(zip(self.names, memory, strict=True)), 1)
+
+    def step(self, words, state, memory):
+        named = dict(zip(self.names, memory, strict=True))
+        hidden, state = self.model.step(words[:, None], state, named)
+        return self.model.head(hidden[:, 0]), state
+
+
 def cross_entropy(network, inputs, captions, label_smoothing):
     memory, targets = repeat(network.encode(inputs), captions.shape[1]), captions.flatten(0, 1)
     state, logits = network.start(memory), []

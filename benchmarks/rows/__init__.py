@@ -22,6 +22,7 @@ ROWS = [
     ("relation-attention-triton", blocks.relation_attention_triton),
     ("relation-attention-triton", partial(blocks.relation_attention_triton, regions=100)),
     ("scene-graph-aoa-xe", models.scene_graph_xe),
+    ("up-down-xe", models.up_down_xe),
     ("score", losses.score),
     ("aoa-pytorch", blocks.aoa_pytorch),
     ("aoa-block", blocks.aoa_block),
@@ -42,3 +43,5 @@ ROWS = [
 ]
 # The headline rows again, at sizes unlike those that they were tuned on.
 OTHER_SIZES = {"images": 7, "regions": 53, "vocab_size": 30_000, "ragged": True}
+ALL = [(name, build, {}) for name, build in ROWS]
+ALL += [(f"{name}-other-sizes", build, OTHER_SIZES) for name, build in HEADLINE]

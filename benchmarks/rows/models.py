@@ -18,6 +18,7 @@ from capblocks.decoding.modes import evaluating
 from capblocks.models import AoANet, ContextAwareCaptioner, SceneGraphAoA
 from capblocks.tokens import EOS
 from capblocks.training import CrossEntropyObjective, SelfCriticalObjective
+from examples.up_down import UpDown
 
 LABEL_SMOOTHING, SAMPLES, BEAMS = 0.1, 5, 5
 SHORTEST_SAMPLE, BEAM_WORDS = 8, 12
@@ -48,7 +49,8 @@ def training_step(w, model, loss):
         with w.autocast():
             value = loss()
         value.backward()
-        optimizer.step()
+        if w.optimize:
+            optimizer.step()
         optimizer.zero_grad()
 
     return step
@@ -88,6 +90,12 @@ def scene_graph_xe(w):
     return cross_entropy(w, "The paper's size, 20 triplets", model, AoAModel, inputs)
 
 
+def up_down_xe(w):
+    """A user's own model, which knows nothing of the tuned paths."""
+    model = UpDown(w.vocab_size, FEATURE_DIM).to(w.device)
+    return cross_entropy(w, "The Up-Down example, width 512", model, decoding.Looped, w.inputs())
+
+
 def context_aware_xe(w):
     # The baseline keeps gigabytes of pair tensors, which bounds the batch.
     w = replace(w, images=min(w.images, 16))
@@ -100,12 +108,13 @@ def context_aware_xe(w):
 def aoanet_scst(w):
     model, inputs, index = talkative(aoanet(w)), w.inputs(), w.image_index()
     network, reward = AoAModel(copy.deepcopy(model)), DictionaryCider(references())
+    shortest = w.words or SHORTEST_SAMPLE
     objective = SelfCriticalObjective(
         model,
         CiderDReward(references(), EOS),
         samples=SAMPLES,
         baseline="greedy",
-        min_length=SHORTEST_SAMPLE,
+        min_length=shortest,
     )
 
     def ours():
@@ -113,14 +122,14 @@ def aoanet_scst(w):
 
     def theirs(choose=decoding.multinomial):
         return decoding.self_critical(
-            network, inputs, reward, index, SAMPLES, SHORTEST_SAMPLE, choose
+            network, inputs, reward, index, SAMPLES, shortest, choose
         )
 
     def results():
         # The sides draw differently, so the baseline is made to repeat our samples.
         torch.manual_seed(0)
         with evaluating(model), w.autocast():
-            drawn = sample(model, inputs, SAMPLES, min_length=SHORTEST_SAMPLE).tokens.flatten(0, 1)
+            drawn = sample(model, inputs, SAMPLES, min_length=shortest).tokens.flatten(0, 1)
         replayed = outcome(w, network.model, lambda: theirs(lambda _, t: drawn[:, t]))
         return outcome(w, model, ours), replayed
 
@@ -132,8 +141,8 @@ def aoanet_scst(w):
     )
 
 
-def aoanet_beam5(w, words=BEAM_WORDS, graphed=False):
-    model, inputs = talkative(aoanet(w)).eval(), w.inputs()
+def aoanet_beam5(w, graphed=False):
+    model, inputs, words = talkative(aoanet(w)).eval(), w.inputs(), w.words or BEAM_WORDS
 
     def search(inputs):
         return beam_search(model, inputs, BEAMS, min_length=words)
@@ -149,7 +158,7 @@ def aoanet_beam5(w, words=BEAM_WORDS, graphed=False):
 
 
 def aoanet_beam5_to_the_limit(w):
-    return aoanet_beam5(w, decoding.MAX_LENGTH)
+    return aoanet_beam5(replace(w, words=decoding.MAX_LENGTH))
 
 
 def aoanet_beam5_one_image(w):
