@@ -1,5 +1,6 @@
 """Count the kernels that a step would launch on a GPU, and its waits for the host, on a CPU."""
 
+import re
 from collections import Counter
 from unittest.mock import patch
 
@@ -14,9 +15,10 @@ from benchmarks.workload import Workload
 
 COUNTED = "aoanet-xe", "aoanet-scst", "aoanet-beam5", "context-aware-xe", "up-down-xe"
 WORDS = 20
-# These only allocate or relabel memory.
-_FREE = {"_unsafe_view", "unsafe_split", "empty", "empty_like", "empty_strided", "new_empty"}
-_FREE |= {"new_empty_strided", "_local_scalar_dense"}
+# These allocate or relabel memory, or do their work on the host.
+_FREE = re.compile(
+    r"(new_)?empty.*|_?unsafe_(view|split.*)|_local_scalar_dense|promote_types|_record_function.*"
+)
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _LARGE = 2**16  # elements
 
@@ -37,7 +39,7 @@ class Launches(TorchDispatchMode):
                 return result
         if waits := _waits(func, name, args, kwargs):
             self.syncs[name] += 1
-        if func.is_view or torch.Tag.inplace_view in func.tags or name in _FREE:
+        if func.is_view or torch.Tag.inplace_view in func.tags or _FREE.fullmatch(name):
             return func(*args, **kwargs)
         self.kernels[name] += 1
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]

@@ -121,9 +121,7 @@ def aoanet_scst(w):
         return objective(inputs, None, index)["loss"]
 
     def theirs(choose=decoding.multinomial):
-        return decoding.self_critical(
-            network, inputs, reward, index, SAMPLES, shortest, choose
-        )
+        return decoding.self_critical(network, inputs, reward, index, SAMPLES, shortest, choose)
 
     def results():
         # The sides draw differently, so the baseline is made to repeat our samples.
