@@ -5,14 +5,14 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
+from benchmarks.study import measure, report
+from benchmarks.study.__main__ import main
+from benchmarks.study.trials import TRIALS
 from capblocks.data import Example
 from capblocks.files import read_json
 from capblocks.models import AoANet
 from capblocks.tokens import PAD
 from capblocks.training.corpus import Corpus
-from study import measure, report
-from study.__main__ import main
-from study.trials import TRIALS
 from tests.data.samples import contents, draw_scenes, prepare_scenes
 
 QUICK = {"preset": "tiny", "embedding_epochs": 1, "progress": False}

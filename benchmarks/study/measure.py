@@ -5,6 +5,7 @@ from math import isqrt
 import torch
 import torch.nn.functional as F
 
+from benchmarks.study.trials import TRIALS, WORD_CLASSES
 from capblocks import MaskedCrossEntropy, teacher_force
 from capblocks.files import read_json
 from capblocks.inference import evaluate
@@ -14,7 +15,6 @@ from capblocks.training import train
 from capblocks.training.assembly import read_word_classes
 from capblocks.training.corpus import Corpus
 from capblocks.training.run import HISTORY
-from study.trials import TRIALS, WORD_CLASSES
 
 BATCH_SIZE = 64
 

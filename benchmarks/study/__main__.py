@@ -4,16 +4,16 @@ import argparse
 from fnmatch import fnmatch
 from pathlib import Path
 
+from benchmarks.study.measure import measure
+from benchmarks.study.report import RESULTS
+from benchmarks.study.trials import TRIALS
 from capblocks.data import PreparedDataset
 from capblocks.errors import InputError
 from capblocks.files import write_json
-from study.measure import measure
-from study.report import RESULTS
-from study.trials import TRIALS
 
 
 def main(arguments=None, **changes):
-    parser = argparse.ArgumentParser("python -m study", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks.study", description=__doc__)
     parser.add_argument("data", type=Path, help="A prepared dataset with a grid and triplets.")
     parser.add_argument("trials", nargs="*", default=["*"], help="Names, or patterns as 'graph-*'.")
     parser.add_argument("--runs", type=Path, default=Path("runs/study"))

@@ -1,17 +1,17 @@
-"""Rewrite the study's tables in docs/results.md from study/results."""
+"""Rewrite the study's tables in docs/results.md from benchmarks/study/results."""
 
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.report import table, with_tables
+from benchmarks.study.trials import ALPHA, SEEDS, SWEEP
 from capblocks.files import read_json
 from capblocks.metrics import Diagnostics, Scores, compare
 from capblocks.metrics.tally import Tally
-from study.trials import ALPHA, SEEDS, SWEEP
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 
 
 def _seeds(name):
