@@ -1,6 +1,7 @@
 """The examples are short, use public names only, and compute what they say they do."""
 
 import ast
+import copy
 import runpy
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from tokenizers import ByteLevelBPETokenizer
 from torch import nn
-from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers import (GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast)
 
 from capblocks import Vocabulary, beam_search, teacher_force
 from capblocks.inference import evaluate
@@ -18,7 +19,7 @@ from capblocks.models import Inputs
 from capblocks.testing import check_captioner
 from capblocks.tokens import BOS
 from capblocks.training import train
-from examples import language_model_scst, up_down
+from examples import language_model_aoa, language_model_scst, up_down
 from examples.language_model_scst import CAPTIONS, draw, fine_tune
 from examples.transformer import Transformer
 from examples.up_down import UpDown
@@ -174,3 +175,24 @@ def test_id_0_is_trained_as_a_word_and_only_the_first_eos_counts(gpt2, tokenizer
 def test_scst_raises_the_language_models_reward(gpt2, tokenizer):
     rewards = list(fine_tune(gpt2, tokenizer, CAPTIONS, steps=30, rate=1e-2, max_length=8))
     assert sum(rewards[-5:]) > 3 * sum(rewards[:5]) > 0
+
+
+def test_gates_leave_a_llama_as_it_was_and_its_cache_is_right_once_they_have_moved():
+    torch.manual_seed(0)
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6}
+    sizes = {"vocab_size": 30, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+    original = LlamaForCausalLM(LlamaConfig(**sizes, **heads, eos_token_id=None)).eval()
+    model, ids = copy.deepcopy(original), torch.randint(3, 30, (2, 5))
+    real = (torch.arange(5) >= torch.tensor([[0], [2]])).long()
+
+    def logits(model, **options):
+        options |= {"max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
+        return torch.stack(model.generate(ids, attention_mask=real, **options).logits)
+
+    gates = language_model_aoa.add_gates(model)
+    torch.testing.assert_close(logits(model), logits(original))
+    losses = list(language_model_aoa.fine_tune(model, gates, ids, learning_rate=0.01))
+    assert losses[-1] < losses[0]
+    assert all(weight.all() for weight in gates)
+    assert not torch.allclose(logits(model), logits(original), atol=0.01)
+    torch.testing.assert_close(logits(model), logits(model, use_cache=False))

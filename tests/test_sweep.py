@@ -20,6 +20,7 @@ from tests.blocks.registry import (
     BLOCK_VARIANTS,
     BLOCKS,
     GRU_GELU_DECODER,
+    MULTIHEAD,
 )
 from tests.models.registry import MODEL_VARIANTS, MODELS
 from tests.ops.compare import assert_exact, assert_identical, assert_near, joined, outcome
@@ -38,7 +39,8 @@ in_half_precision = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloa
 
 
 def with_padding(cases):
-    return [case for case in cases if case not in (AOA, GRU_GELU_DECODER)]
+    """The drop-in treats padding as PyTorch does, and is compared with PyTorch instead."""
+    return [case for case in cases if case not in (AOA, GRU_GELU_DECODER, MULTIHEAD)]
 
 
 def assert_same_when_padded(case, batch, device):
@@ -50,7 +52,9 @@ def assert_same_when_padded(case, batch, device):
 
 def test_every_exported_block_and_model_is_swept():
     exported = [getattr(capblocks, name) for name in capblocks.__all__]
-    blocks = {x for x in exported if getattr(x, "__module__", "").startswith("capblocks.blocks.")}
+    modules = [x for x in exported if inspect.isclass(x) and issubclass(x, torch.nn.Module)]
+    concrete = [x for x in modules if not inspect.isabstract(x)]
+    blocks = {x for x in concrete if x.__module__.startswith("capblocks.blocks.")}
     assert {case.kind for case in BLOCKS} == blocks
     assert {case.kind for case in MODELS} == set(capblocks.models.MODELS.values())
 

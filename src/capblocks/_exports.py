@@ -5,7 +5,9 @@ from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
 from capblocks.blocks.aoa import AoABlock
 from capblocks.blocks.aoa_attention import AoAAttention
 from capblocks.blocks.aoa_decoder import AoADecoder
+from capblocks.blocks.aoa_multihead import AoAMultiheadAttention
 from capblocks.blocks.co_attention import CoAttention
+from capblocks.blocks.conversion import add_aoa
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
 from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder
 from capblocks.blocks.refiner import MultiHeadRefiner
@@ -36,6 +38,7 @@ __all__ = [
     "AoAAttention",
     "AoABlock",
     "AoADecoder",
+    "AoAMultiheadAttention",
     "AttentionLoss",
     "AttentiveCaptioner",
     "BilinearRegionAttention",
@@ -60,6 +63,7 @@ __all__ = [
     "VisualSemanticEmbedding",
     "Vocabulary",
     "__version__",
+    "add_aoa",
     "beam_search",
     "caption_mask",
     "greedy",

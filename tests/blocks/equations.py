@@ -86,6 +86,14 @@ def aoa_attention(block, q, A, *, norm_query=False):
     return aoa(block.aoa, q, pooled(weights, A @ W_v.T + b_v))
 
 
+def aoa_multihead(block, q, K, V):
+    """With ``add_zero_attn``."""
+    zero = q.new_zeros(1, len(q))
+    K, V = torch.cat([affine(block.key, K), zero]), torch.cat([affine(block.value, V), zero])
+    weights = dot_product_weights(block.num_heads, affine(block.query, q), K)
+    return aoa(block.aoa, q, pooled(weights, V))
+
+
 def refiner(block, A, *, layers=1, causal=False, norm_first=False):
     def self_attention(attention, A):
         seen = [A[: i + 1] if causal else A for i in range(len(A))]

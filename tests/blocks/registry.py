@@ -1,5 +1,7 @@
 """Every block, and every option that changes a block's equations."""
 
+from dataclasses import replace
+
 import torch
 
 import capblocks
@@ -23,6 +25,26 @@ def _attention(equation, *, output_per_region=False):
         return per_caption(one, query)
 
     return literal
+
+
+def _multihead(block, query, key, value, key_padding_mask):
+    mask = None if key_padding_mask is None else ~key_padding_mask
+
+    def one(b, g):
+        keys, values = (real(x[b], mask, b) for x in (key, value))
+        return equations.aoa_multihead(block, query[b, g], keys, values)
+
+    return per_caption(one, query)
+
+
+def _multihead_inputs(b):
+    b = replace(b, filler=0.5)  # as in PyTorch, padding must be finite
+    return {
+        "query": b.query(b.dim),
+        "key": b.features(b.feature_dim),
+        "value": b.features(b.dim).flip(-1),
+        "key_padding_mask": ~b.mask() if b.masked else None,
+    }
 
 
 def _refiner(block, features, mask, **options):
@@ -107,6 +129,19 @@ AOA_ATTENTION = Case(
     lambda b: {"query": b.query(b.dim), "features": b.features(b.dim), "mask": b.mask()},
     _attention(equations.aoa_attention),
 )
+MULTIHEAD = Case(
+    capblocks.AoAMultiheadAttention,
+    lambda b: {
+        "embed_dim": b.dim,
+        "num_heads": b.heads,
+        "kdim": b.feature_dim,
+        "add_zero_attn": True,  # or the keys' bias would have no gradient
+        "batch_first": True,
+    },
+    _multihead_inputs,
+    _multihead,
+    lambda block, **inputs: block(**inputs, need_weights=False)[0],
+)
 REFINER = Case(
     capblocks.MultiHeadRefiner,
     lambda b: {"dim": b.dim, "heads": b.heads},
@@ -178,6 +213,7 @@ EMBEDDING = Case(
 BLOCKS = [
     AOA,
     AOA_ATTENTION,
+    MULTIHEAD,
     REFINER,
     TRIPLET_ENCODER,
     AOA_DECODER,

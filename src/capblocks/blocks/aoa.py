@@ -1,5 +1,7 @@
 """Attention on attention (Huang et al., 2019)."""
 
+from typing import Self
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -46,6 +48,25 @@ class AoABlock(nn.Module):
         self.dim, self.attended_dim = dim, dim if attended_dim is None else attended_dim
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(dim + self.attended_dim, 2 * dim, bias, device, dtype)
+
+    @classmethod
+    def from_projection(cls, projection: nn.Linear, *, dropout: float = 0.0) -> Self:
+        """A block that gives ``projection(attended)`` for any query, until it is trained.
+
+        Its gate starts at ½, and its information at twice the projection. It takes the projection's
+        device, dtype, mode and ``requires_grad``.
+        """
+        if not isinstance(projection, nn.Linear):
+            raise TypeError(f"projection must be an nn.Linear, got {type(projection).__name__}")
+        weight, bias = projection.weight, projection.bias
+        dim, attended_dim = weight.shape
+        block = cls(dim, attended_dim, bias=bias is not None, dropout=dropout, device="meta")
+        block.linear.weight = nn.Parameter(
+            F.pad(2 * weight, (dim, 0, 0, dim)), weight.requires_grad
+        )
+        if bias is not None:
+            block.linear.bias = nn.Parameter(F.pad(2 * bias, (0, dim)), bias.requires_grad)
+        return block.train(projection.training)
 
     def forward(self, query: Tensor, attended: Tensor) -> Tensor:
         check_shape("query", query, "...", self.dim)

@@ -16,15 +16,19 @@ def merge_heads(x: Tensor) -> Tensor:
     return rearrange(x, "... heads n d -> ... n (heads d)")
 
 
-def score_bias(visible: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def score_bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """What to add to the scores to hide keys, and which rows have a key to see.
 
-    The fused kernels differ on a row that hides every key, so such a row hides none, and the caller
-    multiplies its result by zero. Shapes: ``[..., N] -> [..., N], [..., 1]``.
+    ``mask`` is True for a visible key, or is additive already. The fused kernels differ on a row
+    that hides every key, so such a row hides none, and its result must be multiplied by zero.
+    Shapes: ``[..., N] -> [..., N], [..., 1]``.
     """
-    occupied = visible.any(-1, keepdim=True)
-    bias = torch.zeros_like(visible, dtype=dtype).masked_fill_(visible != occupied, -torch.inf)
-    return bias, occupied
+    if mask.is_floating_point():
+        bias = mask.to(dtype)
+        occupied = (bias != -torch.inf).any(-1, keepdim=True)
+        return torch.where(occupied, bias, 0), occupied
+    occupied = mask.any(-1, keepdim=True)
+    return torch.zeros_like(mask, dtype=dtype).masked_fill_(mask != occupied, -torch.inf), occupied
 
 
 def biased_attention(
@@ -32,20 +36,28 @@ def biased_attention(
     key: Tensor,
     value: Tensor,
     bias: Tensor | None,
+    occupied: Tensor | None = None,
     *,
+    causal: bool = False,
     dropout_p: float = 0.0,
     need_weights: bool = False,
+    after_dropout: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """softmax(q·kᵀ/√d + bias)·v, and the weights before dropout if they are needed.
+    """softmax(q·kᵀ/√d + bias)·v, and the weights if needed; zero in rows that aren't ``occupied``.
+
+    ``causal`` is for the fused kernel alone, so it goes with no bias and no weights.
 
     Shapes: query ``[B, H, Q, d]``, key and value ``[B, H, N, d]``, and a bias that broadcasts to
     the weights -> ``[B, H, Q, d]``, ``[B, H, Q, N]``.
     """
     if not need_weights:
-        return F.scaled_dot_product_attention(query, key, value, bias, dropout_p), None
+        attended = F.scaled_dot_product_attention(query, key, value, bias, dropout_p, causal)
+        return attended if occupied is None else attended * occupied, None
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     weights = (scores if bias is None else scores + bias).softmax(-1)
-    return F.dropout(weights, dropout_p) @ value, weights
+    weights = weights if occupied is None else weights * occupied
+    dropped = F.dropout(weights, dropout_p)
+    return dropped @ value, dropped if after_dropout else weights
 
 
 def dot_product_attention(
@@ -59,9 +71,6 @@ def dot_product_attention(
 ) -> tuple[Tensor, Tensor | None]:
     """The same over the real keys of a ``[B, N]`` mask. A row with none gives zeros."""
     bias, occupied = (None, None) if mask is None else score_bias(mask[:, None, None], key.dtype)
-    attended, weights = biased_attention(
-        query, key, value, bias, dropout_p=dropout_p, need_weights=need_weights
+    return biased_attention(
+        query, key, value, bias, occupied, dropout_p=dropout_p, need_weights=need_weights
     )
-    if occupied is None:
-        return attended, weights
-    return attended * occupied, None if weights is None else weights * occupied
