@@ -11,7 +11,13 @@ import torch
 import torch.nn.functional as F
 from tokenizers import ByteLevelBPETokenizer
 from torch import nn
-from transformers import (GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast)
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
 
 from capblocks import Vocabulary, beam_search, teacher_force
 from capblocks.inference import evaluate

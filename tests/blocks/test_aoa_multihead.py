@@ -200,6 +200,12 @@ def test_one_gate_of_a_frozen_encoder_has_the_same_gradient_in_eval_mode(index):
     assert_exact(evaluating, training)
 
 
+def test_a_converted_encoder_compiles_to_one_graph():
+    original, x = transformer().encoder.eval(), torch.randn(3, 5, 8)
+    compiled = torch.compile(add_aoa(copy.deepcopy(original)), fullgraph=True, backend="eager")
+    assert_exact(*(model(x, src_key_padding_mask=PADDING) for model in (compiled, original)))
+
+
 def test_a_nested_tensor_with_a_mask_is_refused():
     x = torch.nested.nested_tensor([torch.randn(2, 8), torch.randn(5, 8)])
     with pytest.raises(ValueError, match="nested tensor needs"):

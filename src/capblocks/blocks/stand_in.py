@@ -1,12 +1,26 @@
 """What it takes to stand in for ``nn.MultiheadAttention``: its masks, and PyTorch's encoder."""
 
-from types import SimpleNamespace
+from typing import NamedTuple
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
 from capblocks.ops.shapes import check_shape
+
+
+class AbsentWeight(NamedTuple):
+    """All that the encoder asks of a weight before it nests a padded batch.
+
+    It isn't a tensor, so code that would compute with it, and skip the gate, fails.
+    """
+
+    requires_grad: bool
+
+
+class AbsentLayer(NamedTuple):
+    weight: AbsentWeight
+    bias: AbsentWeight
 
 
 class MultiheadStandIn(nn.Module):
@@ -17,19 +31,14 @@ class MultiheadStandIn(nn.Module):
     _qkv_same_embed_dim = False
 
     @property
-    def in_proj_weight(self) -> Tensor:
-        """Empty. Before it nests a padded batch, the encoder asks if this needs a gradient.
-
-        :meta private:
-        """
-        return torch.empty(0, requires_grad=any(p.requires_grad for p in self.parameters()))
+    def in_proj_weight(self) -> AbsentWeight:
+        return AbsentWeight(any(p.requires_grad for p in self.parameters()))
 
     in_proj_bias = in_proj_weight
 
     @property
-    def out_proj(self) -> SimpleNamespace:
-        """:meta private:"""
-        return SimpleNamespace(weight=self.in_proj_weight, bias=self.in_proj_bias)
+    def out_proj(self) -> AbsentLayer:
+        return AbsentLayer(self.in_proj_weight, self.in_proj_bias)
 
 
 def unnest(nested: Tensor) -> tuple[Tensor, Tensor, list[int]]:
