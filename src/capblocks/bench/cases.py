@@ -73,6 +73,10 @@ def _samples(s: Size) -> Inputs:
 CASES: dict[str, Case] = {
     "AoABlock": lambda s: (cb.AoABlock(s.dim), (_queries(s), _queries(s))),
     "AoAAttention": lambda s: (cb.AoAAttention(s.dim, s.heads), (_queries(s), _regions(s))),
+    "AoAMultiheadAttention": lambda s: (
+        cb.AoAMultiheadAttention(s.dim, s.heads, batch_first=True),
+        (_queries(s), _regions(s), _regions(s), None, False),
+    ),
     "MultiHeadRefiner": lambda s: (cb.MultiHeadRefiner(s.dim, s.heads), (_regions(s),)),
     "TripletEncoder": lambda s: (
         cb.TripletEncoder(s.vocab_size, s.dim, s.heads),
