@@ -131,7 +131,5 @@ def pretending():
             for op, kernel in _autocast_kernels():
                 library.impl(op, kernel, "AutocastCPU")
         stack.enter_context(patch.multiple(Tensor, is_cuda=True, is_cpu=False))
-        # The one choice that the library makes by the device's name.
-        stack.enter_context(patch.dict("capblocks.ops.pair_kernels._BLOCK_TERMS", clear=True))
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield

@@ -6,6 +6,7 @@ from capblocks.blocks.aoa import AoABlock
 from capblocks.blocks.aoa_attention import AoAAttention
 from capblocks.blocks.aoa_decoder import AoADecoder
 from capblocks.blocks.aoa_multihead import AoAMultiheadAttention
+from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.co_attention import CoAttention
 from capblocks.blocks.conversion import add_aoa
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
@@ -17,7 +18,6 @@ from capblocks.blocks.triplet_encoder import TripletEncoder
 from capblocks.decoding.attention import AttentiveCaptioner
 from capblocks.decoding.beam import beam_search
 from capblocks.decoding.constraints import Constraints
-from capblocks.decoding.cuda_graph import CudaGraphed
 from capblocks.decoding.ensemble import Ensemble
 from capblocks.decoding.protocol import Captioner, Decoded
 from capblocks.decoding.stepwise import greedy, sample
@@ -32,13 +32,20 @@ from capblocks.rewards.embedding import EmbeddingReward
 from capblocks.rewards.multi_modal import MultiModalReward
 from capblocks.rewards.protocol import Reward
 from capblocks.text import Vocabulary
-from capblocks.tokens import caption_mask
+from capblocks.tokens import BOS, EOS, PAD, UNK, caption_mask
+from capblocks.tuned.replay import CudaGraphed
 
 __all__ = [
+    "BOS",
+    "EOS",
+    "PAD",
+    "UNK",
     "AoAAttention",
     "AoABlock",
     "AoADecoder",
     "AoAMultiheadAttention",
+    "Attended",
+    "Attention",
     "AttentionLoss",
     "AttentiveCaptioner",
     "BilinearRegionAttention",

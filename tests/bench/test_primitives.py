@@ -18,7 +18,7 @@ from capblocks.bench import (
     time_in_turns,
     timing,
 )
-from capblocks.ops.linear import linear
+from capblocks.tuned.linear import linear
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])]

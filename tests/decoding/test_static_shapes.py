@@ -5,6 +5,7 @@ import torch
 
 from capblocks import sample, teacher_force
 from capblocks.ops.trees import tensors_of
+from capblocks.tuned import static_shapes
 from tests.decoding.toy import DECODERS, MODELS, Toy, tiny_inputs, tiny_model, toy_images
 
 RULES = {"max_length": 3, "min_length": 1, "no_repeat_ngram": 2, "banned": [4], "bad_endings": [5]}
@@ -32,14 +33,13 @@ def test_teacher_forcing_never_reads_a_value(chance):
 
 
 @pytest.mark.parametrize("decode", [DECODERS["greedy"], DECODERS["beam"]], ids=["greedy", "beam"])
-def test_stopping_early_on_the_cpu_changes_nothing(decode, monkeypatch):
+def test_stopping_early_on_the_cpu_changes_nothing(decode):
     model, images = Toy(), toy_images(6)
     model.head.bias.data[2] += 3
     early = decode(model, images)
     assert not early.mask[..., -1].any()
-    for module in "beam", "stepwise":
-        monkeypatch.setattr(f"capblocks.decoding.{module}.is_eager_cpu", lambda tensor: False)
-    torch.testing.assert_close(decode(model, images), early)
+    with static_shapes():
+        torch.testing.assert_close(decode(model, images), early)
 
 
 @pytest.mark.parametrize("kind", MODELS)

@@ -1,9 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
 
-from capblocks.ops.log_probs import apply_head, target_log_probs
+from capblocks.ops.log_probs import target_log_probs
 from tests.ops.compare import assert_exact, assert_near, leaf, outcome
 
 with_each_smoothing = pytest.mark.parametrize("smoothing", [0.0, 0.2])
@@ -42,16 +41,18 @@ def test_second_derivatives(smoothing):
     assert torch.autograd.gradgradcheck(lambda z: target_log_probs(z, targets, smoothing), logits)
 
 
-def test_a_large_head_gives_what_calling_it_gives():
-    head, hidden = nn.Linear(64, 600), leaf(2, 3, 64)
-    leaves = [hidden, *head.parameters()]
-    assert_near(outcome(apply_head(head, hidden), leaves), outcome(head(hidden), leaves))
-
-
-def test_a_hook_on_the_head_is_honoured():
-    head, hidden = nn.Linear(64, 600), leaf(2, 64)
-    head.register_forward_hook(lambda _, inputs, logits: -logits)
-    assert torch.equal(apply_head(head, hidden), head(hidden))
+def test_many_gradients_at_once():
+    logits, targets = leaf(3, 2**17), torch.tensor([0, 3, 3])
+    ours, theirs = (
+        target_log_probs(logits, targets),
+        -F.cross_entropy(logits, targets, reduction="none"),
+    )
+    assert_near(
+        *(
+            torch.autograd.grad(y, logits, torch.eye(3), is_grads_batched=True)
+            for y in (ours, theirs)
+        )
+    )
 
 
 def test_targets_for_only_some_of_the_logits_are_refused():

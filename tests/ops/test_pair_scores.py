@@ -42,7 +42,7 @@ def check_one_step(backend):
 def test_any_sizes_match_the_formula_however_the_work_is_split(sizes, block):
     pairs, queries, weight = operands(*sizes, dtype=torch.float64)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(pair_kernels._BLOCK_TERMS, "cpu", block)
+        patch.setattr(pair_kernels, "_CPU_BLOCK_TERMS", block)
         assert_exact(*both_outcomes("plain", pairs, [queries], weight))
 
 
@@ -126,17 +126,8 @@ def test_nothing_as_large_as_pairs_times_queries_is_saved_for_backward(backend, 
     assert_near(outcome(scores, arguments), outcome(pair_formula(*arguments), arguments))
 
 
-@pytest.mark.parametrize("which", range(3), ids=["pairs", "queries", "weight"])
-def test_a_second_derivative_is_refused_rather_than_wrong(which):
-    arguments = operands()
-    loss = pair_scores(*arguments).square().sum()
-
-    def differentiate_a_gradient_penalty():
-        (gradient,) = torch.autograd.grad(loss, arguments[which], create_graph=True)
-        (loss + gradient.square().sum()).backward()
-
-    with pytest.raises(RuntimeError, match=r"twice|second"):
-        differentiate_a_gradient_penalty()
+def test_second_derivatives():
+    assert torch.autograd.gradgradcheck(pair_scores, operands(2, 2, 2, 3, dtype=torch.float64))
 
 
 def test_small_inputs_never_compile(monkeypatch):

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 
 from capblocks.bench.timing import time_in_turns
-from capblocks.ops.linear import linear
-from capblocks.ops.recurrence import recurrence
+from capblocks.tuned import recurrence
 
 _MATRIX_SIZES = 256, 512, 1024, 2048, 4096, 8192
 # A product that takes this long is large enough to keep the device busy.
@@ -29,8 +29,9 @@ def matmul_ceiling(device: torch.device | str, dtype: torch.dtype = torch.float3
     best = 0.0
     for size in _MATRIX_SIZES:
         x, weight = torch.randn(2, size, size, device=device, dtype=dtype)
+        layer = torch.nn.Parameter(weight)
         with recurrence():  # so that the weight is packed once
-            seconds = _fastest(device, partial(torch.mm, x, weight), partial(linear, x, weight))
+            seconds = _fastest(device, partial(torch.mm, x, weight), partial(F.linear, x, layer))
         best = max(best, 2 * size**3 / seconds)
         if seconds > _SATURATED_SECONDS:
             break

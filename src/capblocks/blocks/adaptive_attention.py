@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Linear
 from capblocks.ops.masked import checked_candidates, masked_softmax
 from capblocks.ops.sigsoftmax import sigsoftmax
 
@@ -57,9 +56,9 @@ class SigsoftmaxAdaptiveAttention(nn.Module):
         factory = Factory(device=device, dtype=dtype)
         hidden_dim = hidden_dim or dim
         self.dim, self.query_dim, self.tanh, self.normalizer = dim, query_dim, tanh, normalizer
-        self.candidate = Linear(dim, hidden_dim, bias=False, **factory)  # Wcv
-        self.query = Linear(query_dim, hidden_dim, bias=False, **factory)  # Wch
-        self.score = Linear(hidden_dim, 1, bias=False, **factory)  # Wc
+        self.candidate = nn.Linear(dim, hidden_dim, bias=False, **factory)  # Wcv
+        self.query = nn.Linear(query_dim, hidden_dim, bias=False, **factory)  # Wch
+        self.score = nn.Linear(hidden_dim, 1, bias=False, **factory)  # Wc
 
     def forward(
         self,

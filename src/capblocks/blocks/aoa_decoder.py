@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.aoa_attention import AoAAttention, KeyValues
+from capblocks.blocks.attention import Attended
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout, Embedding, LSTMCell
-from capblocks.ops.linear import concatenate
 from capblocks.ops.masked import masked_mean
-from capblocks.ops.scan import scan
+from capblocks.ops.scan import scan, zero_state
 from capblocks.ops.shapes import check_shape
+from capblocks.ops.trees import per_caption
 
 
 class AoAMemory(NamedTuple):
@@ -43,6 +43,8 @@ class AoADecoder(nn.Module):
         sets: How many sets of features there are.
         dropout: On the word vectors, the fed-back context and the output.
         attention_dropout: On the attention weights.
+        as_printed: Follow the first paper's equations, which have no ReLU and don't normalise the
+            attention's query. AoANet's released code has both.
 
     Shapes:
         previous tokens ``[B, G, T]``, features ``[B, N, dim]`` and mask ``[B, N]``, or a list of
@@ -64,19 +66,23 @@ class AoADecoder(nn.Module):
         sets: int = 1,
         dropout: float = 0.0,
         attention_dropout: float = 0.0,
+        as_printed: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         factory = Factory(device=device, dtype=dtype)
         self.dim, self.output_dim = dim, sets * dim
-        self.embedding = Embedding(vocab_size, dim, **factory)
-        self.lstm = LSTMCell(dim + self.output_dim, dim, **factory)
+        self.embedding = nn.Embedding(vocab_size, dim, **factory)
+        self.activation = nn.Identity() if as_printed else nn.ReLU()
+        self.lstm = nn.LSTMCell(dim + self.output_dim, dim, **factory)
         self.attentions = nn.ModuleList(
-            AoAAttention(dim, heads, norm_query=True, dropout=attention_dropout, **factory)
+            AoAAttention(
+                dim, heads, norm_query=not as_printed, dropout=attention_dropout, **factory
+            )
             for _ in range(sets)
         )
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def prepare(
         self,
@@ -105,32 +111,28 @@ class AoADecoder(nn.Module):
         return AoAMemory(summary, prepared)
 
     def start(self, memory: AoAMemory, groups: int) -> AoAState:
-        zeros = self.lstm.weight_hh.new_zeros(memory.summary.shape[0], groups, self.dim)
+        zeros = zero_state(self, memory.summary, memory.summary.shape[0], groups, self.dim)
         return AoAState(zeros, zeros.clone(), zeros.repeat(1, 1, len(self.attentions)))
 
     def step(self, tokens: Tensor, state: AoAState, memory: AoAMemory) -> tuple[Tensor, AoAState]:
-        return self._step(tokens, state, memory, return_weights=False)[:2]
+        check_shape("tokens", tokens, *state.hidden.shape[:2])
+        word = self.dropout(self.activation(self.embedding(tokens)))
+        visual = memory.summary[:, None] + self.dropout(state.context)
+        hidden, cell = per_caption(self.lstm, torch.cat([word, visual], -1), state[:2])
+        context = torch.cat([each.output for each in self._attend(hidden, memory)], -1)
+        return self.dropout(context), AoAState(hidden, cell, context)
 
     def step_with_weights(
         self, tokens: Tensor, state: AoAState, memory: AoAMemory
     ) -> tuple[Tensor, AoAState, list[Tensor]]:
         """:meth:`step`, and the weights ``[B, G, heads, N]`` on each set."""
-        return self._step(tokens, state, memory, return_weights=True)
+        output, state = self.step(tokens, state, memory)
+        attended = self._attend(state.hidden, memory, return_weights=True)
+        return output, state, [cast(Tensor, each.weights) for each in attended]
 
-    def _step(
-        self, tokens: Tensor, state: AoAState, memory: AoAMemory, *, return_weights: bool
-    ) -> tuple[Tensor, AoAState, list[Tensor]]:
-        check_shape("tokens", tokens, *state.hidden.shape[:2])
-        word = self.dropout(self.embedding(tokens).relu())
-        visual = memory.summary[:, None] + self.dropout(state.context)
-        hidden, cell = self.lstm(concatenate(word, visual), (state.hidden, state.cell))
-        attended = [
-            cast(AoAAttention, attention).attend(hidden, keys, return_weights=return_weights)
-            for attention, keys in zip(self.attentions, memory.sets, strict=True)
-        ]
-        context = torch.cat([each.output for each in attended], -1)
-        weights = [each.weights for each in attended if each.weights is not None]
-        return self.dropout(context), AoAState(hidden, cell, context.to(hidden.dtype)), weights
+    def _attend(self, query: Tensor, memory: AoAMemory, **options: bool) -> list[Attended]:
+        paths = zip(self.attentions, memory.sets, strict=True)
+        return [cast(AoAAttention, path).attend(query, keys, **options) for path, keys in paths]
 
     def forward(
         self,

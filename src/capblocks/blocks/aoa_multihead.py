@@ -138,7 +138,7 @@ class AoAMultiheadAttention(MultiheadStandIn):
             causal=fused_causal,
             dropout_p=self.dropout if self.training else 0.0,
             need_weights=need_weights,
-            after_dropout=True,
+            as_pytorch=True,
         )
         return self.aoa(query, rearrange(merge_heads(attended), "b n d -> n b d")), weights
 

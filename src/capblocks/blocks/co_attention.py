@@ -1,11 +1,11 @@
 """Interaction among the visual candidates, and between them and the sentence."""
 
 import torch
+from einops import repeat
 from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Linear
 from capblocks.ops.attention import dot_product_attention, merge_heads, split_heads
 from capblocks.ops.masked import checked_candidates, zero_padding
 from capblocks.ops.shapes import check_heads
@@ -55,11 +55,11 @@ class CoAttention(nn.Module):
         self.dim, self.query_dim, self.heads = dim, query_dim, heads
         self.self_attention, self.hadamard = self_attention, hadamard
         if self_attention:
-            self.query_key_value = Linear(dim, 3 * dim, **factory)
-            self.output = Linear(dim, dim, **factory)
+            self.query_key_value = nn.Linear(dim, 3 * dim, **factory)
+            self.output = nn.Linear(dim, dim, **factory)
             self.norm = nn.LayerNorm(dim, **factory)
         if hadamard:
-            self.gate = Linear(query_dim, dim, **factory)
+            self.gate = nn.Linear(query_dim, dim, **factory)
             nn.init.ones_(self.gate.bias)
 
     def forward(
@@ -73,14 +73,16 @@ class CoAttention(nn.Module):
         x = checked_candidates(query, candidates, mask, self.query_dim, self.dim)
         weights = None
         if self.self_attention:
-            groups = x.shape[:2]
-            projected = self.query_key_value(x).flatten(0, 1).chunk(3, -1)
-            q, k, v = (split_heads(part, self.heads) for part in projected)
-            real = None if mask is None else mask.repeat_interleave(groups[1], 0)
-            attended, weights = dot_product_attention(q, k, v, real, need_weights=return_weights)
-            x = self.norm(x + self.output(merge_heads(attended)).unflatten(0, groups))
-            x = zero_padding(x, None if mask is None else mask[:, None])
-            weights = None if weights is None else weights.unflatten(0, groups)
+            x, weights = self._among_candidates(x, mask, return_weights)
         if self.hadamard:
             x = x * self.gate(query)[:, :, None]
         return Attended(x, weights) if return_weights else x
+
+    def _among_candidates(self, x: Tensor, mask: Tensor | None, return_weights: bool) -> Attended:
+        groups, projected = x.shape[:2], self.query_key_value(x)
+        q, k, v = (split_heads(part, self.heads) for part in projected.flatten(0, 1).chunk(3, -1))
+        real = None if mask is None else repeat(mask, "b n -> (b g) n", g=groups[1])
+        attended, weights = dot_product_attention(q, k, v, real, need_weights=return_weights)
+        x = self.norm(x + self.output(merge_heads(attended)).unflatten(0, groups))
+        x = zero_padding(x, None if mask is None else mask[:, None])
+        return Attended(x, None if weights is None else weights.unflatten(0, groups))

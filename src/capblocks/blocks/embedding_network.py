@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout, Embedding, Linear, LSTMCell
 from capblocks.ops.masked import (
     checked_features,
     explicit_if_empty,
@@ -15,8 +14,9 @@ from capblocks.ops.masked import (
     wide_dtype,
     zero_padding,
 )
-from capblocks.ops.scan import scan
+from capblocks.ops.scan import scan, zero_state
 from capblocks.ops.shapes import check_shape
+from capblocks.ops.trees import per_caption
 from capblocks.tokens import EOS, PAD, caption_mask
 
 
@@ -68,11 +68,11 @@ class VisualSemanticEmbedding(nn.Module):
         super().__init__()
         factory = Factory(device=device, dtype=dtype)
         self.eos, self.pad = eos, pad
-        self.image_projection = Linear(feature_dim, dim, **factory)
-        self.embedding = Embedding(vocab_size, word_dim, **factory)
-        self.lstm = LSTMCell(word_dim, dim, **factory)
-        self.caption_projection = Linear(dim, dim, **factory)
-        self.dropout = Dropout(dropout)
+        self.image_projection = nn.Linear(feature_dim, dim, **factory)
+        self.embedding = nn.Embedding(vocab_size, word_dim, **factory)
+        self.lstm = nn.LSTMCell(word_dim, dim, **factory)
+        self.caption_projection = nn.Linear(dim, dim, **factory)
+        self.dropout = nn.Dropout(dropout)
         self.register_buffer("feature_moments", None)
 
     @torch.no_grad()
@@ -86,13 +86,13 @@ class VisualSemanticEmbedding(nn.Module):
         mean = (features := features.double()).mean(0)
         spread = (features - mean).square().mean().sqrt()
         moments = torch.stack([mean, spread.where(spread > 0, 1).expand_as(mean)])
-        self.feature_moments = moments.to(self.image_projection.weight)
+        self.feature_moments = moments.to(self.embedding.weight)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any) -> None:
         # Weights go with the moments that they were trained on, or with none.
-        saved, weight = state.get(f"{prefix}feature_moments"), self.image_projection.weight
+        saved, shape = state.get(f"{prefix}feature_moments"), (2, self.image_projection.in_features)
         if saved is not None or f"{prefix}image_projection.weight" in state:
-            self.feature_moments = None if saved is None else weight.new_empty(2, weight.shape[1])
+            self.feature_moments = None if saved is None else self.embedding.weight.new_empty(shape)
         super()._load_from_state_dict(state, prefix, *args)
 
     def embed_images(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -107,7 +107,7 @@ class VisualSemanticEmbedding(nn.Module):
     def embed_captions(self, tokens: Tensor) -> Tensor:
         check_shape("tokens", tokens, "B", "G", "T")
         real = caption_mask(tokens, eos=self.eos, pad=self.pad)
-        zeros = self.lstm.weight_hh.new_zeros(*tokens.shape[:2], self.lstm.hidden_size)
+        zeros = zero_state(self, tokens, *tokens.shape[:2], self.lstm.hidden_size)
         outputs = scan(self._step, tokens.where(real, 0), (zeros, zeros), None, real)
         last = (real.sum(-1) - 1).clamp_min(0)
         final = outputs.take_along_dim(last[..., None, None], 2).squeeze(2)
@@ -116,7 +116,7 @@ class VisualSemanticEmbedding(nn.Module):
     def _step(
         self, tokens: Tensor, state: tuple[Tensor, Tensor], _: None
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        state = self.lstm(self.dropout(self.embedding(tokens)), state)
+        state = per_caption(self.lstm, self.dropout(self.embedding(tokens)), state)
         return state[0], state
 
     def forward(

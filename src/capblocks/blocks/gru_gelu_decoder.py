@@ -8,15 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout, Embedding, GRUCell, Linear
-from capblocks.ops.linear import concatenate
-from capblocks.ops.scan import scan
+from capblocks.ops.scan import scan, zero_state
 from capblocks.ops.shapes import check_shape
+from capblocks.tuned.cells import gru_update
 
 
 class GRUGELUState(NamedTuple):
     query: Tensor  # h¹ [B, G, dim]
     output: Tensor  # h² [B, G, dim]
+
+
+class ImageGRUCell(nn.GRUCell):
+    """A GRU cell that also takes an input already multiplied by its weights, as PyTorch's can't."""
+
+    def forward(self, x: Tensor, hidden: Tensor, projected: Tensor) -> Tensor:  # type: ignore[override]
+        from_x = F.linear(x, self.weight_ih, self.bias_ih) + projected
+        return gru_update(from_x, F.linear(hidden, self.weight_hh, self.bias_hh), hidden)
 
 
 class GRUGELUDecoder(nn.Module):
@@ -68,14 +75,14 @@ class GRUGELUDecoder(nn.Module):
         factory = Factory(device=device, dtype=dtype)
         word_dim = word_dim or dim
         self.dim, self.context_dim = dim, context_dim
-        self.embedding = Embedding(vocab_size, word_dim, **factory)
+        self.embedding = nn.Embedding(vocab_size, word_dim, **factory)
         # The GRU's input weights for V̄ stand apart, because that product is the same at each step.
-        self.image_gates = Linear(feature_dim, 3 * dim, bias=False, **factory)
-        self.gru = GRUCell(word_dim + dim, dim, **factory)
-        self.fusion = Linear(context_dim + 2 * dim, dim, **factory)  # [W, U]
+        self.image_gates = nn.Linear(feature_dim, 3 * dim, bias=False, **factory)
+        self.gru = ImageGRUCell(word_dim + dim, dim, **factory)
+        self.fusion = nn.Linear(context_dim + 2 * dim, dim, **factory)  # [W, U]
         with torch.no_grad():
             self.fusion.weight[:, -dim:] *= 0.1
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def prepare(self, summary: Tensor) -> Tensor:
         """The work that depends on the image alone."""
@@ -83,21 +90,21 @@ class GRUGELUDecoder(nn.Module):
         return self.image_gates(summary)
 
     def start(self, memory: Tensor, groups: int) -> GRUGELUState:
-        zeros = self.gru.weight_hh.new_zeros(memory.shape[0], groups, self.dim)
+        zeros = zero_state(self, memory, memory.shape[0], groups, self.dim)
         return GRUGELUState(zeros, zeros.clone())
 
     def ask(self, tokens: Tensor, state: GRUGELUState, memory: Tensor) -> Tensor:
         """The GRU's step: the query for the attention, ``[B, G, dim]``."""
         check_shape("tokens", tokens, *state.query.shape[:2])
         word = self.dropout(self.embedding(tokens))
-        return self.gru(concatenate(word, state.output), state.query, memory[:, None])
+        return self.gru(torch.cat([word, state.output], -1), state.query, memory[:, None])
 
     def answer(
         self, query: Tensor, context: Tensor, state: GRUGELUState
     ) -> tuple[Tensor, GRUGELUState]:
         """The GELU layer's step: the output ``[B, G, dim]`` and the next state."""
         check_shape("context", context, *query.shape[:2], self.context_dim)
-        output = F.gelu(self.fusion(concatenate(context, query, state.output)))
+        output = F.gelu(self.fusion(torch.cat([context, query, state.output], -1)))
         return self.dropout(output), GRUGELUState(query, output.to(query.dtype))
 
     def forward(

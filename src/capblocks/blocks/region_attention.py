@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from einops import rearrange
+from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Linear
 from capblocks.ops.attention import merge_heads, split_heads
 from capblocks.ops.masked import checked_features, masked_softmax
 from capblocks.ops.shapes import check_heads, check_shape
@@ -62,11 +62,11 @@ class BilinearRegionAttention(Attention[RegionMemory]):
         check_heads("rank", rank, heads)
         factory = Factory(device=device, dtype=dtype)
         self.heads = heads
-        self.regions = Linear(feature_dim, 2 * rank, bias=False, **factory)  # W'V, WV
-        self.query = Linear(query_dim, 2 * rank, bias=False, **factory)  # W'h, Wh
-        self.joint = Linear(rank, rank, bias=False, **factory)  # W'O
-        self.score = Linear(rank, heads, bias=False, **factory)  # W'z
-        self.output = Linear(rank, rank, bias=False, **factory)  # WO
+        self.regions = nn.Linear(feature_dim, 2 * rank, bias=False, **factory)  # W'V, WV
+        self.query = nn.Linear(query_dim, 2 * rank, bias=False, **factory)  # W'h, Wh
+        self.joint = nn.Linear(rank, rank, bias=False, **factory)  # W'O
+        self.score = nn.Linear(rank, heads, bias=False, **factory)  # W'z
+        self.output = nn.Linear(rank, rank, bias=False, **factory)  # WO
 
     def prepare(self, features: Tensor, mask: Tensor | None = None) -> RegionMemory:
         features = checked_features(features, mask, self.regions.in_features)
@@ -81,7 +81,7 @@ class BilinearRegionAttention(Attention[RegionMemory]):
         probe, gate = self.query(query).relu().chunk(2, -1)
         scores = self.score(self.joint(keys[:, None] * probe[:, :, None]).relu())
         real = None if mask is None else mask[:, None, None]
-        weights = masked_softmax(scores.permute(0, 3, 1, 2), real)
+        weights = masked_softmax(rearrange(scores, "b g k h -> b h g k"), real)
         # The query's factor is the same for every region, so it comes out of the sum.
         pooled = merge_heads(weights @ values) * gate
         return Attended(self.output(pooled), weights.transpose(1, 2) if return_weights else None)

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from einops import rearrange
+from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout, Linear
 from capblocks.ops.attention import split_heads
 from capblocks.ops.masked import checked_features, masked_softmax
-from capblocks.ops.pair_scores import Backend, pair_scores
+from capblocks.ops.pair_scores import Backend, layer_pair_scores
 from capblocks.ops.shapes import check_heads, check_shape
 
 
@@ -18,7 +18,7 @@ class RelationMemory(NamedTuple):
     pairs: Tensor  # [B, K, K, rank]
     subjects: Tensor  # [B, K, rank]
     objects: Tensor  # [B, H, K, rank / H]
-    mask: Tensor | None  # [B, K]
+    mask: Tensor | None  # [B, 1, 1, K, K]
 
 
 class BilinearRelationAttention(Attention[RelationMemory]):
@@ -40,7 +40,9 @@ class BilinearRelationAttention(Attention[RelationMemory]):
         rank: Width of the bilinear pooling and of the output.
         heads: Must divide ``rank``.
         dropout: On the pooled sum, before :math:`W_P`.
-        backend: How :func:`~capblocks.ops.pair_scores` runs.
+        backend: How :func:`~capblocks.ops.pair_scores` runs. That stands in for the ``score``
+            layer, unless the layer has been hooked or changed. Then it is called, on a tensor of
+            ``[B, G, K, K, rank]``.
 
     Shapes:
         query ``[B, G, query_dim]``, features ``[B, K, feature_dim]``, mask ``[B, K]``
@@ -69,30 +71,30 @@ class BilinearRelationAttention(Attention[RelationMemory]):
         check_heads("rank", rank, heads)
         factory = Factory(device=device, dtype=dtype)
         self.heads, self.backend = heads, backend
-        self.regions = Linear(feature_dim, 4 * rank, bias=False, **factory)  # W'U, W'V, WU, WV
-        self.pair = Linear(rank, rank, bias=False, **factory)  # W'P
-        self.query = Linear(query_dim, rank, bias=False, **factory)  # W'h
-        self.score = Linear(rank, heads, bias=False, **factory)  # WA
-        self.output = Linear(rank, rank, bias=False, **factory)  # WP
-        self.dropout = Dropout(dropout)
+        self.regions = nn.Linear(feature_dim, 4 * rank, bias=False, **factory)  # W'U, W'V, WU, WV
+        self.pair = nn.Linear(rank, rank, bias=False, **factory)  # W'P
+        self.query = nn.Linear(query_dim, rank, bias=False, **factory)  # W'h
+        self.score = nn.Linear(rank, heads, bias=False, **factory)  # WA
+        self.output = nn.Linear(rank, rank, bias=False, **factory)  # WP
+        self.dropout = nn.Dropout(dropout)
 
     def prepare(self, features: Tensor, mask: Tensor | None = None) -> RelationMemory:
         features = checked_features(features, mask, self.regions.in_features)
         left, right, subjects, objects = self.regions(features).relu().chunk(4, -1)
         pairs = self.pair(left[:, :, None] * right[:, None])
         objects = split_heads(objects, self.heads)
-        return RelationMemory(pairs, subjects.contiguous(), objects.contiguous(), mask)
+        real = None if mask is None else (mask[:, :, None] & mask[:, None])[:, None, None]
+        return RelationMemory(pairs, subjects.contiguous(), objects.contiguous(), real)
 
     def attend(
         self, query: Tensor, memory: RelationMemory, *, return_weights: bool = False
     ) -> Attended:
         pairs, subjects, objects, mask = memory
         check_shape("query", query, pairs.shape[0], "G", self.query.in_features)
-        scores = pair_scores(pairs, self.query(query), self.score.weight, backend=self.backend)
-        real = None if mask is None else (mask[:, :, None] & mask[:, None])[:, None, None]
-        weights = masked_softmax(scores, real).to(objects.dtype)
+        scores = layer_pair_scores(self.score, pairs, self.query(query), self.backend)
+        weights = masked_softmax(scores, mask).to(objects.dtype)
         # The subject is a common factor of its row's pairs, so it comes out of the sum.
-        related = (weights.flatten(2, 3) @ objects).unflatten(2, weights.shape[2:4])
-        pooled = related.permute(0, 2, 3, 1, 4).flatten(3) * subjects[:, None]
-        output = self.output(self.dropout(pooled))
+        related = rearrange(weights, "b h g i j -> b h (g i) j") @ objects
+        related = rearrange(related, "b h (g i) d -> b g i (h d)", g=query.shape[1])
+        output = self.output(self.dropout(related * subjects[:, None]))
         return Attended(output, weights.transpose(1, 2) if return_weights else None)

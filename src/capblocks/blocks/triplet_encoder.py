@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout, Linear, LSTMCell, last_hidden
 from capblocks.blocks.refiner import MultiHeadRefiner
 from capblocks.ops.masked import masked_mean
+from capblocks.ops.scan import zero_state
 from capblocks.ops.shapes import check_shape
 from capblocks.tokens import PAD
+from capblocks.tuned import recurrence
 
 
 class EncodedTriplets(NamedTuple):
@@ -77,10 +78,10 @@ class TripletEncoder(nn.Module):
         factory = Factory(device=device, dtype=dtype)
         self.ordered = ordered
         self.embedding = nn.Embedding(vocab_size, word_dim, **factory)
-        self.projection = Linear(3 * word_dim if ordered else word_dim, dim, **factory)
-        self.dropout = Dropout(dropout)
+        self.projection = nn.Linear(3 * word_dim if ordered else word_dim, dim, **factory)
+        self.dropout = nn.Dropout(dropout)
         self.refiner = MultiHeadRefiner(dim, heads, layers=layers, dropout=dropout, **factory)
-        self.lstm = LSTMCell(dim, dim, **factory) if aggregation == "lstm" else None
+        self.lstm = nn.LSTMCell(dim, dim, **factory) if aggregation == "lstm" else None
 
     @torch.no_grad()
     def load_word_vectors(self, words: Sequence[str], vectors: Mapping[str, Any]) -> int:
@@ -116,4 +117,14 @@ class TripletEncoder(nn.Module):
         features = self.refiner(self.dropout(self.projection(vectors)), mask)
         if self.lstm is None:
             return EncodedTriplets(features, mask, masked_mean(features, mask))
-        return EncodedTriplets(features, mask, last_hidden(self.lstm, features, mask))
+        return EncodedTriplets(features, mask, _last_hidden(self.lstm, features, mask))
+
+
+def _last_hidden(lstm: nn.LSTMCell, sequence: Tensor, mask: Tensor) -> Tensor:
+    """An LSTM's output after the real entries of ``[B, N, D]``; zeros if there are none."""
+    hidden = cell = zero_state(lstm, sequence, sequence.shape[0], lstm.hidden_size)
+    with recurrence():
+        for x, real in zip(sequence.unbind(1), mask[..., None].unbind(1), strict=True):
+            after = lstm(x, (hidden, cell))
+            hidden, cell = after[0].where(real, hidden), after[1].where(real, cell)
+    return hidden

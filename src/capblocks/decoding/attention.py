@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
+from capblocks.blocks.attention import Attended
 from capblocks.decoding.protocol import Captioner
 from capblocks.ops.scan import Step
 from capblocks.ops.shapes import check_shape
@@ -49,13 +50,13 @@ def attentive_step(model: Captioner) -> Step:
             "step_with_attention(tokens, state, memory) -> (hidden, state, weights)"
         )
 
-    def step(tokens: Tensor, state: Any, memory: Any) -> tuple[tuple[Tensor, Weights], Any]:
+    def step(tokens: Tensor, state: Any, memory: Any) -> tuple[Attended, Any]:
         match model.step_with_attention(tokens, state, memory):
             case hidden, state, Mapping() as weights:
                 for name, tensor in weights.items():
                     sizes = getattr(tensor, "shape", ())[2:]
                     check_shape(f"weights[{name!r}]", tensor, *tokens.shape, *sizes)
-                return (hidden, dict(weights)), state
+                return Attended(hidden, dict(weights)), state  # type: ignore[arg-type]
         raise TypeError("step_with_attention must return (hidden, state, a dictionary of weights)")
 
     return step

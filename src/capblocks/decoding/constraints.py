@@ -1,8 +1,8 @@
 """The rules on which word may come next, shared by greedy decoding, sampling and beam search."""
 
 import operator
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -17,7 +17,7 @@ LAST_RESORT = -1e30
 
 @dataclass(frozen=True, kw_only=True)
 class Constraints:
-    """The keyword options of every decoding function.
+    """The rules of every decoding function, which takes them as ``constraints`` or as keywords.
 
     PAD, BOS and UNK are never generated. If the rules leave no word, the caption ends there;
     where that breaks a rule, greedy decoding and beam search score its EOS −1e30.
@@ -55,6 +55,14 @@ class Constraints:
         if len(self.prefix) > self.max_length or self.eos in self.prefix:
             raise ValueError(f"prefix must fit max_length and hold no EOS, got {self.prefix}")
 
+    @classmethod
+    def of(cls, constraints: "Constraints | None", changes: Mapping[str, Any]) -> "Constraints":
+        if constraints is None:
+            return cls(**changes)
+        if not isinstance(constraints, Constraints):
+            raise TypeError(f"constraints must be Constraints, got {type(constraints).__name__}")
+        return replace(constraints, **changes) if changes else constraints
+
     def apply_(self, scores: Tensor, history: Tensor) -> Tensor:
         """Strike forbidden words from scores ``[B, G, V]``, given the history ``[B, G, t]``."""
         length = history.shape[-1]
@@ -73,7 +81,9 @@ class Constraints:
             penalty = torch.where(repeats, -torch.inf, 0.0).to(scores.dtype)
             scores.scatter_add_(-1, ngrams[..., -1], penalty)
         if length < self.min_length or self.eos in self.banned:
-            scores[..., self.eos] = LAST_RESORT
+            scores[..., self.eos].fill_(LAST_RESORT)
+        else:  # a finished caption's EOS counts as a repeat, and a row of −∞ gives NaN gradients
+            scores[..., self.eos].clamp_min_(LAST_RESORT)
         if len(self.bad_endings):
             endings = _ids("bad_endings", {*self.bad_endings} - {self.eos}, scores)
             if length:
@@ -81,8 +91,6 @@ class Constraints:
                 scores[..., self.eos].masked_fill_(dangling, LAST_RESORT)
             if length == self.max_length - 1:
                 scores.index_fill_(-1, endings, -torch.inf)
-        # A finished caption's EOS counts as a repeat, and a row of −∞ would give NaN gradients.
-        scores[..., self.eos].clamp_min_(LAST_RESORT)
         return scores
 
 

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from capblocks.decoding.attention import Weights, attentive_step
 from capblocks.decoding.protocol import Captioner
 from capblocks.errors import InputError
-from capblocks.ops.log_probs import apply_head
 from capblocks.ops.masked import wide_dtype
 from capblocks.provenance import same_source
 
@@ -90,12 +89,12 @@ class _MeanOfHeads(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        """Decoding reads the device and the type from it."""
+        """Inference reads the device and the type from it."""
         return self._heads[0].weight
 
     def forward(self, hidden: Tensor) -> Tensor:
         parts = hidden.split([head.in_features for head in self._heads], -1)
-        logits = torch.stack([apply_head(*pair) for pair in zip(self._heads, parts, strict=True)])
+        logits = torch.stack([head(x) for head, x in zip(self._heads, parts, strict=True)])
         return logits.log_softmax(-1, dtype=wide_dtype(logits)).logsumexp(0) - math.log(len(logits))
 
 

@@ -59,7 +59,6 @@ class SCSTLoss(nn.Module):
         log_probs: Tensor,
         rewards: Tensor,
         greedy_rewards: Tensor | None = None,
-        *,
         mask: Tensor | None = None,
     ) -> Tensor:
         log_probs = log_probs.to(wide_dtype(log_probs))

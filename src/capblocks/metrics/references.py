@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from capblocks.ops.eager import is_eager_cpu
+from capblocks.tuned import reads_values
 
 ORDERS = 4
 NOTHING = -1  # fills a caption past its end
@@ -76,7 +76,7 @@ class Captions(nn.Module):
 
 def _up_to_largest(sizes: Tensor, bound: int) -> Tensor:
     """Off the CPU the corpus's bound stands in, so that shapes are static and nothing waits."""
-    size = int(sizes.max()) if is_eager_cpu(sizes) and sizes.numel() else bound
+    size = int(sizes.max()) if reads_values(sizes) and sizes.numel() else bound
     return torch.arange(max(size, 1), device=sizes.device)
 
 

@@ -3,11 +3,10 @@
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Linear
 from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
 from capblocks.models.region_encoder import RegionEncoder
@@ -15,6 +14,9 @@ from capblocks.models.region_encoder import RegionEncoder
 
 class AoANet(CaptionModel):
     """Regions -> refiner -> AoA decoder -> words, following the authors' released code.
+
+    The ``paper`` preset has that code's sizes. ``paper-baseline`` is as wide as
+    :class:`SceneGraphAoA`, whose paper compares the two so.
 
     Args:
         vocab_size: Number of token ids.
@@ -27,6 +29,8 @@ class AoANet(CaptionModel):
         dropout: On the projected regions, the words, the fed-back context and the output.
         attention_dropout: On attention weights and the refiner's updates.
         aoa_dropout: On the inputs of the refiner's AoA blocks.
+        as_printed: The first paper's decoder, with no ReLU on the words, no norm on the
+            attention's query and no bias in the head.
 
     Example:
         >>> model = AoANet.from_preset("small", vocab_size=100, feature_dim=2048)
@@ -36,6 +40,7 @@ class AoANet(CaptionModel):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": {},
+        "paper-baseline": {"dim": 512},
         "small": {
             "dim": 256,
             "layers": 1,
@@ -59,6 +64,7 @@ class AoANet(CaptionModel):
         dropout: float = 0.5,
         attention_dropout: float = 0.1,
         aoa_dropout: float = 0.3,
+        as_printed: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -77,9 +83,15 @@ class AoANet(CaptionModel):
             **factory,
         )
         self.decoder = AoADecoder(
-            vocab_size, dim, heads, dropout=dropout, attention_dropout=attention_dropout, **factory
+            vocab_size,
+            dim,
+            heads,
+            dropout=dropout,
+            attention_dropout=attention_dropout,
+            as_printed=as_printed,
+            **factory,
         )
-        self.head = Linear(dim, vocab_size, **factory)
+        self.head = nn.Linear(dim, vocab_size, bias=not as_printed, **factory)
 
     def encode(self, inputs: Inputs | Tensor) -> AoAMemory:
         features, mask, _ = Inputs.of(inputs)

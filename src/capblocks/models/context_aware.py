@@ -1,26 +1,25 @@
 """The model of "Context-aware and co-attention network based image captioning model"."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
+from torch import Tensor, nn
 
 from capblocks.blocks.adaptive_attention import SigsoftmaxAdaptiveAttention
-from capblocks.blocks.attention import Attended
+from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.co_attention import CoAttention
 from capblocks.blocks.factory import Device, Factory
 from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder, GRUGELUState
-from capblocks.blocks.layers import Linear
 from capblocks.blocks.region_attention import BilinearRegionAttention, RegionMemory
 from capblocks.blocks.relation_attention import BilinearRelationAttention, RelationMemory
 from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
 from capblocks.ops.masked import checked_features, masked_mean
 from capblocks.ops.standardize import standardize
+from capblocks.tuned.recomputing import recomputed_when
 
+_AS_PRINTED = {"adapter_tanh": False, "dropout": 0.0, "query_dropout": 0.4}
 # Of standardized features. Pairs grow with its square: far more saturates their tanh in training.
 _LENGTH = 8
 
@@ -34,7 +33,12 @@ class ContextMemory(NamedTuple):
 
 class ContextState(NamedTuple):
     decoder: GRUGELUState
-    balance: Tensor  # [B, G, 2]: the adapter's weight on the region feature, and on all relations
+    shares: Tensor  # [B, G, K + 1]: the adapter's weight on each candidate
+
+    @property
+    def balance(self) -> Tensor:
+        """``[B, G, 2]``: the weight on the region feature, and on all relations."""
+        return torch.stack([self.shares[..., 0], self.shares[..., 1:].sum(-1)], -1)
 
 
 class ContextAwareCaptioner(CaptionModel):
@@ -42,7 +46,8 @@ class ContextAwareCaptioner(CaptionModel):
 
     The adapter chooses among K + 1 candidates: the attended region feature, then each region's
     relation feature. The paper's text and its Table 2 give different sizes; the defaults and the
-    ``paper`` preset follow the text, and ``paper-table`` the table.
+    ``paper`` preset have the text's, and ``paper-table`` the table's. Both presets also have the
+    adapter's equation and the dropout as printed.
 
     Args:
         vocab_size: Number of token ids.
@@ -60,10 +65,11 @@ class ContextAwareCaptioner(CaptionModel):
         normalizer: The adapter's: ``"sigsoftmax"`` or ``"softmax"``.
         standardize_features: Pass the features through :func:`~capblocks.ops.standardize` first,
             and scale them to length 8.
-        dropout: In the decoder.
+        dropout: On the word vectors and the GELU layer's output.
+        query_dropout: On the GRU's output.
         relation_dropout: In the relation attention.
-        recompute_above: When a step's largest activation has more elements than this, the region
-            attention, co-attention and adapter run again in the backward pass to save memory.
+        recompute_above: When a step's largest activation has more elements than this, the
+            attentions and the adapter run again in the backward pass, to save memory.
 
     Example:
         >>> model = ContextAwareCaptioner.from_preset("tiny", vocab_size=100, feature_dim=32)
@@ -72,8 +78,8 @@ class ContextAwareCaptioner(CaptionModel):
     """
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {},
-        "paper-table": {"dim": 2048, "region_rank": 1024, "relation_rank": 256},
+        "paper": _AS_PRINTED,
+        "paper-table": _AS_PRINTED | {"dim": 2048, "region_rank": 1024, "relation_rank": 256},
         "small": {
             "dim": 256,
             "region_rank": 128,
@@ -112,6 +118,7 @@ class ContextAwareCaptioner(CaptionModel):
         normalizer: Literal["sigsoftmax", "softmax"] = "sigsoftmax",
         standardize_features: bool = False,
         dropout: float = 0.4,
+        query_dropout: float = 0.0,
         relation_dropout: float = 0.5,
         recompute_above: int = 2**24,
         device: Device = None,
@@ -125,10 +132,11 @@ class ContextAwareCaptioner(CaptionModel):
         self.decoder = GRUGELUDecoder(
             vocab_size, feature_dim, relation_rank, dim, dropout=dropout, **factory
         )
+        self.query_dropout = nn.Dropout(query_dropout)
         self.regions = BilinearRegionAttention(
             feature_dim, dim, region_rank, region_heads, **factory
         )
-        self.region_candidate = Linear(region_rank, relation_rank, bias=False, **factory)  # Woe
+        self.region_candidate = nn.Linear(region_rank, relation_rank, bias=False, **factory)  # Woe
         if relations:
             self.relations = BilinearRelationAttention(
                 feature_dim, dim, relation_rank, relation_heads, dropout=relation_dropout, **factory
@@ -144,7 +152,7 @@ class ContextAwareCaptioner(CaptionModel):
             self.adapter = SigsoftmaxAdaptiveAttention(
                 relation_rank, dim, adapter_dim, tanh=adapter_tanh, normalizer=normalizer, **factory
             )
-        self.head = Linear(dim, vocab_size, **factory)
+        self.head = nn.Linear(dim, vocab_size, **factory)
 
     def encode(self, inputs: Inputs | Tensor) -> ContextMemory:
         features, mask, _ = Inputs.of(inputs)
@@ -160,13 +168,33 @@ class ContextAwareCaptioner(CaptionModel):
 
     def start(self, memory: ContextMemory, groups: int) -> ContextState:
         state = self.decoder.start(memory.decoder, groups)
-        region = torch.ones_like(state.query[..., :1])
-        return ContextState(state, F.pad(region, (0, 1)))
+        relations = memory.regions.keys.shape[1] if self.has_relations else 0
+        return ContextState(state, F.pad(torch.ones_like(state.query[..., :1]), (0, relations)))
 
     def step(
         self, tokens: Tensor, state: ContextState, memory: ContextMemory
     ) -> tuple[Tensor, ContextState]:
-        return self._step(tokens, state, memory, keep=False)[:2]
+        asked = self.decoder.ask(tokens, state.decoder, memory.decoder)
+        query = self.query_dropout(asked)
+        context, shares = self.look(query, memory)
+        output, answered = self.decoder.answer(query, context, state.decoder)
+        shares = state.shares if shares is None else shares
+        return output, ContextState(answered._replace(query=asked), shares)
+
+    def _is_large(self, query: Tensor, memory: ContextMemory) -> bool:
+        candidates = query.shape[0] * query.shape[1] * memory.regions.keys.shape[1]
+        return candidates * self.widest > self.recompute_above
+
+    @recomputed_when(_is_large)
+    def look(self, query: Tensor, memory: ContextMemory) -> Attended:
+        """The context vector for the GRU's query, and the adapter's weights."""
+        region = self.region_candidate(self.regions.attend(query, memory.regions).output)
+        if memory.relations is None:
+            return Attended(region, None)
+        relations = self.relations.attend(query, memory.relations).output
+        candidates = torch.cat([region[:, :, None], relations], 2)
+        candidates = self.co_attention(query, candidates, memory.candidate_mask)
+        return self.adapter(query, candidates, memory.candidate_mask, return_weights=True)
 
     def step_with_attention(
         self, tokens: Tensor, state: ContextState, memory: ContextMemory
@@ -176,42 +204,14 @@ class ContextAwareCaptioner(CaptionModel):
         Heads are averaged. A pair's weight is the relation attention's, times the adapter's weight
         on its first region's candidate, so all pairs add up to the relations' side of the balance.
         """
-        return self._step(tokens, state, memory, keep=True)
+        output, state = self.step(tokens, state, memory)
 
-    def _step(
-        self, tokens: Tensor, state: ContextState, memory: ContextMemory, *, keep: bool
-    ) -> tuple[Tensor, ContextState, Weights]:
-        query = self.decoder.ask(tokens, state.decoder, memory.decoder)
-        run = _recomputed if self._recomputes(query, memory) else _called
-        context, regions = run(self._region_context, query, memory.regions, keep)
-        balance, weights = state.balance, {} if regions is None else {"regions": regions.mean(2)}
+        def weights_of(block: Attention, own: Any) -> Tensor:
+            weights = block.attend(state.decoder.query, own, return_weights=True).weights
+            return cast(Tensor, weights).mean(2)
+
+        weights = {"regions": weights_of(self.regions, memory.regions)}
         if memory.relations is not None:
-            relations, pairs = self.relations.attend(query, memory.relations, return_weights=keep)
-            context, shares = run(self._adapt, query, context, relations, memory.candidate_mask)
-            balance = torch.stack([shares[..., 0], shares[..., 1:].sum(-1)], -1).to(query.dtype)
-            if pairs is not None:
-                weights |= {"pairs": shares[..., 1:, None] * pairs.mean(2), "balance": balance}
-        output, decoder_state = self.decoder.answer(query, context, state.decoder)
-        return output, ContextState(decoder_state, balance), weights
-
-    def _region_context(self, query: Tensor, memory: RegionMemory, keep: bool) -> Attended:
-        output, weights = self.regions.attend(query, memory, return_weights=keep)
-        return Attended(self.region_candidate(output), weights)
-
-    def _adapt(
-        self, query: Tensor, region: Tensor, relations: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        candidates = self.co_attention(query, torch.cat([region[:, :, None], relations], 2), mask)
-        return self.adapter(query, candidates, mask, return_weights=True)
-
-    def _recomputes(self, query: Tensor, memory: ContextMemory) -> bool:
-        candidates = query.shape[0] * query.shape[1] * memory.regions.keys.shape[1]
-        return torch.is_grad_enabled() and candidates * self.widest > self.recompute_above
-
-
-def _recomputed(function: Callable[..., Any], *args: Any) -> Any:
-    return checkpoint(function, *args, use_reentrant=False)
-
-
-def _called(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)  # torch.compile can't trace operator.call
+            pairs = state.shares[..., 1:, None] * weights_of(self.relations, memory.relations)
+            weights |= {"pairs": pairs, "balance": state.balance}
+        return output, state, weights

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Dropout, Linear
 from capblocks.blocks.refiner import MultiHeadRefiner
 from capblocks.ops.masked import checked_features
 from capblocks.ops.standardize import standardize
@@ -31,8 +30,8 @@ class RegionEncoder(nn.Module):
         super().__init__()
         factory = Factory(device=device, dtype=dtype)
         self.standardize_features = standardize_features
-        self.projection = Linear(feature_dim, dim, **factory)
-        self.dropout = Dropout(dropout)
+        self.projection = nn.Linear(feature_dim, dim, **factory)
+        self.dropout = nn.Dropout(dropout)
         self.refiner = MultiHeadRefiner(
             dim,
             heads,

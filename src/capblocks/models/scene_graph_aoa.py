@@ -3,11 +3,10 @@
 from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
 from capblocks.blocks.factory import Device, Factory
-from capblocks.blocks.layers import Linear
 from capblocks.blocks.triplet_encoder import TripletEncoder
 from capblocks.decoding.attention import Weights
 from capblocks.models.base import CaptionModel, Inputs
@@ -33,6 +32,8 @@ class SceneGraphAoA(CaptionModel):
         dropout: On the projected regions, the words, the fed-back context and the output.
         attention_dropout: On attention weights, the refiners' updates and the projected triplets.
         aoa_dropout: On the inputs of the region refiner's AoA blocks.
+        as_printed: The first paper's decoder, with no ReLU on the words, no norm on the
+            attention's query and no bias in the head.
 
     Example:
         >>> model = SceneGraphAoA.from_preset("tiny", 100, feature_dim=32, triplet_vocab_size=50)
@@ -42,8 +43,8 @@ class SceneGraphAoA(CaptionModel):
     """
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "paper": {},
-        "paper-lstm": {"aggregation": "lstm"},
+        "paper": {"as_printed": True},
+        "paper-lstm": {"as_printed": True, "aggregation": "lstm"},
         "small": {
             "dim": 256,
             "ordered": True,
@@ -77,6 +78,7 @@ class SceneGraphAoA(CaptionModel):
         dropout: float = 0.5,
         attention_dropout: float = 0.1,
         aoa_dropout: float = 0.3,
+        as_printed: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -112,9 +114,10 @@ class SceneGraphAoA(CaptionModel):
             sets=2,
             dropout=dropout,
             attention_dropout=attention_dropout,
+            as_printed=as_printed,
             **factory,
         )
-        self.head = Linear(self.decoder.output_dim, vocab_size, **factory)
+        self.head = nn.Linear(self.decoder.output_dim, vocab_size, bias=not as_printed, **factory)
 
     def encode(self, inputs: Inputs) -> AoAMemory:
         features, mask, triplets = Inputs.of(inputs)

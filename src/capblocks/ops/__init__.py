@@ -4,10 +4,10 @@ from capblocks.ops.attention import merge_heads, split_heads
 from capblocks.ops.log_probs import target_log_probs
 from capblocks.ops.masked import masked_mean, masked_softmax, zero_padding
 from capblocks.ops.pair_scores import pair_scores
-from capblocks.ops.recurrence import recurrence
 from capblocks.ops.sigsoftmax import sigsoftmax
 from capblocks.ops.standardize import standardize
 from capblocks.ops.trees import per_caption
+from capblocks.tuned import recurrence
 
 __all__ = [
     "masked_mean",

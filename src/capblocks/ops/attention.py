@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from capblocks.tuned.conditions import fuses_attention
+
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """Give each head its slice of the channels: ``[..., N, H·d] -> [..., H, N, d]``."""
@@ -41,23 +43,24 @@ def biased_attention(
     causal: bool = False,
     dropout_p: float = 0.0,
     need_weights: bool = False,
-    after_dropout: bool = False,
+    as_pytorch: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """softmax(q·kᵀ/√d + bias)·v, and the weights if needed; zero in rows that aren't ``occupied``.
 
-    ``causal`` is for the fused kernel alone, so it goes with no bias and no weights.
+    ``as_pytorch`` follows ``nn.MultiheadAttention``: it gives the weights after dropout, and
+    otherwise fuses on any device. ``causal`` is for the fused kernel alone, with no bias.
 
     Shapes: query ``[B, H, Q, d]``, key and value ``[B, H, N, d]``, and a bias that broadcasts to
     the weights -> ``[B, H, Q, d]``, ``[B, H, Q, N]``.
     """
-    if not need_weights:
+    if not need_weights and (as_pytorch or fuses_attention(query)):
         attended = F.scaled_dot_product_attention(query, key, value, bias, dropout_p, causal)
         return attended if occupied is None else attended * occupied, None
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     weights = (scores if bias is None else scores + bias).softmax(-1)
     weights = weights if occupied is None else weights * occupied
     dropped = F.dropout(weights, dropout_p)
-    return dropped @ value, dropped if after_dropout else weights
+    return dropped @ value, (dropped if as_pytorch else weights) if need_weights else None
 
 
 def dot_product_attention(

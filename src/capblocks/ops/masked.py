@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.shapes import check_mask, check_shape
 
 
@@ -11,15 +10,7 @@ def zero_padding(features: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the features where ``mask``, which covers their leading axes, is False."""
     if mask is None:
         return features
-    if not is_eager_cpu(features, mask):
-        return torch.where(
-            mask.reshape(mask.shape + (1,) * (features.ndim - mask.ndim)), features, 0
-        )
-    # On the CPU, filling whole rows is several times faster than choosing each element.
-    padding = ~mask.expand(features.shape[: mask.ndim])
-    if not len(rows := padding.flatten().nonzero()[:, 0]):
-        return features
-    return features.flatten(0, mask.ndim - 1).index_fill(0, rows, 0).view(features.shape)
+    return torch.where(mask.reshape(mask.shape + (1,) * (features.ndim - mask.ndim)), features, 0)
 
 
 def checked_features(features: Tensor, mask: Tensor | None, dim: int) -> Tensor:
@@ -60,7 +51,7 @@ def masked_mean(features: Tensor, mask: Tensor | None = None) -> Tensor:
 
 def masked_softmax(scores: Tensor, mask: Tensor | None = None, dim: int = -1) -> Tensor:
     """Softmax over the real entries. ``mask`` has the scores' axes, each of full size or 1."""
-    if mask is None or (is_eager_cpu(mask) and mask.all()):
+    if mask is None:
         return scores.softmax(dim)
     occupied = mask.any(dim, keepdim=True)
     # An empty row is filled with zeros: a row of -inf would give NaN.

@@ -5,7 +5,6 @@ Shapes: pairs ``[B, K, K, R]``, queries ``[B, G, R]``, weight ``[H, R]``, scores
 reach memory; uncompiled, they are made a block at a time.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,8 +13,10 @@ import torch
 from torch import Tensor
 
 from capblocks.ops.masked import wide_dtype
+from capblocks.tuned.compiling import compiled
+from capblocks.tuned.conditions import is_cpu_path
 
-_BLOCK_TERMS = {"cpu": 2**19}  # stays in cache
+_CPU_BLOCK_TERMS = 2**19  # stays in cache
 _GPU_BLOCK_TERMS = 2**26
 
 
@@ -31,7 +32,7 @@ def _tanh(pairs: Tensor, queries: Tensor, exponential: bool) -> Tensor:
     p, q = pairs[:, :, :, None].to(queries.dtype), queries[:, None, None]
     if exponential:  # given e^2p and e^2q, tanh(p + q) is one multiply-add and one division
         return 1 - 2 / (1 + p * q)
-    if not p.is_cpu:
+    if not is_cpu_path(p):
         return torch.tanh(p + q)
     return (p + q).mul_(2).sigmoid_().mul(2).sub_(1)  # the CPU's tanh is far slower
 
@@ -66,11 +67,20 @@ def pair_gradient(
     return _slopes(_tanh(pairs, queries, exponential), weight, grad).sum(3)
 
 
+def plain_gradients(
+    pairs: Tensor, queries: Tensor, weight: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Of the pairs, the queries and the weight, from all the terms at once."""
+    tanh = _tanh(pairs, queries, exponential=False)
+    slopes = (grad @ weight) * (1 - tanh * tanh)
+    return slopes.sum(3), slopes.sum((1, 2)), (grad.transpose(-1, -2) @ tanh).sum((0, 1, 2))
+
+
 def _blockwise(kernel: Callable[..., Tensor], exponential: bool) -> Callable[..., Tensor]:
     def run(pairs: Tensor, queries: Tensor, weight: Tensor, *grad: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
             return kernel(pairs, queries, weight, *grad, exponential=exponential)
-        budget = _BLOCK_TERMS.get(pairs.device.type, _GPU_BLOCK_TERMS)
+        budget = _CPU_BLOCK_TERMS if is_cpu_path(pairs) else _GPU_BLOCK_TERMS
         rows = max(1, budget // max(1, pairs.shape[2] * queries[0].numel()))
         images = max(1, rows // pairs.shape[1])
         result = None
@@ -89,34 +99,8 @@ def _blockwise(kernel: Callable[..., Tensor], exponential: bool) -> Callable[...
 
 
 def _fused(kernel: Callable[..., Tensor], exponential: bool) -> Callable[..., Tensor]:
-    plain = _blockwise(kernel, exponential)
-    compiled = torch.compile(plain, dynamic=True)
-
-    def run(*tensors: Tensor) -> Tensor:
-        device = tensors[0].device.type
-        if device in _WITHOUT_COMPILER:
-            return plain(*tensors)
-        inputs = [tensor.detach().contiguous() for tensor in tensors]
-        torch._dynamo.mark_static(inputs[2])  # the rank and the heads, so that loops unroll
-        try:
-            # Each rank, number of heads and axis of size 1 is a variant; the default allows eight.
-            with torch._dynamo.config.patch(recompile_limit=256):
-                return compiled(*inputs)
-        except torch._dynamo.exc.TorchDynamoException as error:
-            _WITHOUT_COMPILER.add(device)
-            reason = str(error).partition("\n")[0]
-            warnings.warn(f"pair scores run uncompiled, and slower: {reason}", stacklevel=1)
-            return plain(*tensors)
-
-    return run
-
-
-_WITHOUT_COMPILER: set[str] = set()
-
-
-def has_compiler(device: torch.device) -> bool:
-    """False once compiling for this kind of device has failed."""
-    return device.type in ("cpu", "cuda") and device.type not in _WITHOUT_COMPILER
+    # The weight's sizes are the rank and the heads.
+    return compiled(_blockwise(kernel, exponential), "pair scores", static=2)
 
 
 @cache

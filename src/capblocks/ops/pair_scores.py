@@ -1,18 +1,20 @@
 """Additive attention scores over all pairs of regions, without a tensor of pairs × queries."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
-from torch import Tensor
+from einops import rearrange
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from capblocks.ops import pair_kernels
-from capblocks.ops.eager import is_eager
 from capblocks.ops.masked import wide_dtype
-from capblocks.ops.pair_kernels import Kernels, has_compiler, kernels, widened
-from capblocks.ops.recurrence import defer_gradient, shared
+from capblocks.ops.pair_kernels import Kernels, kernels, widened
 from capblocks.ops.shapes import check_shape
+from capblocks.tuned.compiling import has_compiler
+from capblocks.tuned.conditions import can_defer, is_eager, is_stock, reads_values
+from capblocks.tuned.sharing import defer_gradients, shared
 
 Backend = Literal["auto", "plain", "compiled", "triton"]
 
@@ -50,15 +52,26 @@ def pair_scores(
     check_shape("pairs", pairs, "B", "K", "K", weight.shape[1])
     check_shape("queries", queries, pairs.shape[0], "G", weight.shape[1])
     with torch.autocast(pairs.device.type if not pairs.is_meta else "cpu", enabled=False):
-        if is_eager(pairs, queries, weight) and pairs.numel() and queries.numel():
+        if can_defer(pairs, queries, weight) and pairs.numel() and queries.numel():
             table = shared(_Table, pairs, weight, backend)
-            scores = _PairScores.apply(table.alias, *widened(queries, weight), table)
+            scores = _PairScores.apply(table.alias, *widened(queries), table.weight, table)
         elif torch.compiler.is_compiling() and torch.is_grad_enabled():
             operands = pairs, *widened(queries, weight)
             scores = checkpoint(pair_kernels.scores, *operands, use_reentrant=False)
         else:
             scores = pair_kernels.scores(pairs, *widened(queries, weight))
-    return scores.permute(0, 4, 3, 1, 2)
+    return rearrange(scores, "b i j g h -> b h g i j")
+
+
+def layer_pair_scores(layer: nn.Module, pairs: Tensor, queries: Tensor, backend: Backend) -> Tensor:
+    """:func:`pair_scores` with a linear layer's weight.
+
+    A layer that has been hooked, pruned, wrapped or replaced is called, on all the terms at once.
+    """
+    if is_stock(layer) and layer.bias is None:
+        return pair_scores(pairs, queries, cast(Tensor, layer.weight), backend=backend)
+    terms = torch.tanh(pairs[:, None] + queries[:, :, None, None])
+    return rearrange(layer(terms), "b g i j h -> b h g i j")
 
 
 def _magnitude(x: Tensor) -> float:
@@ -89,7 +102,8 @@ class _Table:
             raise ValueError(f"backend must be auto, plain, compiled or triton, got {backend!r}")
         self.backend = backend
         self.pairs = pairs.detach()
-        self.alias, self.records = defer_gradient(pairs, _pair_gradient)
+        (self.weight,) = widened(weight)
+        (self.alias,), self.records = defer_gradients(_pair_gradient, pairs)
 
     @cached_property
     def magnitude(self) -> float:
@@ -107,7 +121,8 @@ class _Table:
             return TRITON_KERNELS, self.pairs, queries
         fused = self.backend == "compiled"
         # A GPU has a fast tanh, and checking the range there would stall the host.
-        if fused and queries.is_cpu and _clamping_is_exact(self.magnitude, _magnitude(queries)):
+        may_check = fused and reads_values(queries)
+        if may_check and _clamping_is_exact(self.magnitude, _magnitude(queries)):
             return kernels(fused=True, exponential=True), self.exponentials, _exponentials(queries)
         return kernels(fused=fused), self.pairs, queries
 
@@ -118,7 +133,7 @@ def _pair_gradient(
     queries: list[Tensor],
     weights: list[Tensor],
     grads: list[Tensor],
-) -> Tensor:
+) -> list[Tensor]:
     """All steps' queries as one group, so that the table-sized gradient is written once."""
     parts = []
     for kind in dict.fromkeys(used):
@@ -126,22 +141,24 @@ def _pair_gradient(
         all_queries = torch.cat([queries[step] for step in steps], 1)
         all_grads = torch.cat([grads[step] for step in steps], 3)
         parts.append(kind.pair_gradient(pairs[steps[0]], all_queries, weights[0], all_grads))
-    return sum(parts[1:], parts[0])
+    return [sum(parts[1:], parts[0])]
 
 
 class _PairScores(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, _: Tensor, queries: Tensor, weight: Tensor, table: _Table) -> Tensor:
-        ctx.kernels, pairs, queries = table.operands(queries)
+    def forward(ctx: Any, pairs: Tensor, queries: Tensor, weight: Tensor, table: _Table) -> Tensor:
+        ctx.kernels, *operands = table.operands(queries)
         ctx.records = table.records
-        ctx.save_for_backward(pairs, queries, weight)
-        return ctx.kernels.scores(pairs, queries, weight)
+        ctx.save_for_backward(pairs, queries, weight, *operands)
+        return ctx.kernels.scores(*operands, weight)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor, None]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("pair_scores has no second derivative, so it refuses create_graph")
-        operands = (*ctx.saved_tensors, grad.contiguous())
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        pairs, queries, weight, *operands = ctx.saved_tensors
+        # The kernels have no derivatives of their own, and take one gradient at a time.
+        if torch.is_grad_enabled() or not is_eager(grad):
+            return *pair_kernels.plain_gradients(pairs, queries, weight, grad), None
+        operands += weight, grad.contiguous()
         if ctx.needs_input_grad[0]:
             ctx.records.add(ctx.kernels, *operands)
         gradients = ctx.kernels.query_gradients(*operands).sum(1)

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.masked import zero_padding
-from capblocks.ops.recurrence import recurrence
 from capblocks.ops.trees import map_tensors
-from capblocks.ops.unfinished import drop_finished, gather_steps, row_numbers
+from capblocks.tuned import reads_values, recurrence
+from capblocks.tuned.unfinished import Rows
 
 Step = Callable[[Tensor, Any, Any], tuple[Any, Any]]
 
@@ -21,21 +20,19 @@ def scan(step: Step, tokens: Tensor, state: Any, memory: Any, mask: Tensor | Non
     Shapes: tokens and mask ``[B, G, T]``; each output ``[B, G, ...]`` -> ``[B, G, T, ...]``, zero
     where the mask is False.
     """
-    length, steps = tokens.shape[-1], []
+    rows, length, lengths = Rows(tokens), tokens.shape[-1], None
+    if mask is not None and reads_values(tokens) and mask.any():
+        lengths = (mask * torch.arange(1, length + 1)).amax(-1)
     with recurrence():
-        if mask is not None and is_eager_cpu(tokens) and mask.any():
-            lengths = (mask * torch.arange(1, length + 1)).amax(-1)
-            rows = [row_numbers(tokens)]
-            for t in range(int(lengths.max())):
-                unfinished = lengths.take(rows[-1]) > t
-                memory, (state, kept) = drop_finished(unfinished, memory, (state, rows[-1]))
-                output, state = step(tokens.take(kept * length + t), state, memory)
-                steps.append(output)
-                rows.append(kept)
-            outputs = gather_steps(steps, rows, length)
-        else:
-            for column in tokens.unbind(-1):
-                output, state = step(column, state, memory)
-                steps.append(output)
-            outputs = map_tensors(lambda *leaves: torch.stack(leaves, 2), *steps)
-    return map_tensors(lambda leaf: zero_padding(leaf, mask), outputs)
+        for t in range(length if lengths is None else int(lengths.max())):
+            if lengths is not None:
+                carried = state, tokens, lengths
+                memory, (state, tokens, lengths) = rows.drop(lengths > t, memory, carried)
+            output, state = step(tokens[..., t], state, memory)
+            rows.add(output)
+    return map_tensors(lambda leaf: zero_padding(leaf, mask), rows.stacked(length))
+
+
+def zero_state(module: nn.Module, like: Tensor, *shape: int) -> Tensor:
+    """Zeros on the device of ``like``, in the module's own type, whatever autocast made of that."""
+    return like.new_zeros(shape, dtype=next(module.parameters(), like).dtype)

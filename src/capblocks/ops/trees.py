@@ -1,25 +1,11 @@
 """Nests of tuples, lists and dictionaries with tensors as leaves."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from torch import Tensor
-from torch.utils import _pytree as pytree
-
-Tree = TypeVar("Tree")
-
-
-def map_tensors(function: Callable[..., Tensor], tree: Tree, *others: Any) -> Tree:
-    """Apply ``function`` to each tensor, with its counterparts in ``others``. Other leaves stay."""
-
-    def apply(leaf: Any, *counterparts: Any) -> Any:
-        return function(leaf, *counterparts) if isinstance(leaf, Tensor) else leaf
-
-    return pytree.tree_map(apply, tree, *others)
-
-
-def tensors_of(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+from capblocks.tuned.trees import Tree, map_tensors, tensors_of
+from capblocks.tuned.trees import pytree as pytree
+from capblocks.tuned.trees import select as select
 
 
 def per_caption(function: Callable[..., Tree], *arguments: Any) -> Tree:
@@ -41,16 +27,3 @@ def per_caption(function: Callable[..., Tree], *arguments: Any) -> Tree:
         raise ValueError(f"arguments must be tensors that share [B, G, ...], got {shapes}")
     result = function(*map_tensors(lambda x: x.flatten(0, 1), arguments))
     return map_tensors(lambda x: x.unflatten(0, tensors[0].shape[:2]), result)
-
-
-def select(tree: Tree, *index: Tensor) -> Tree:
-    """Each tensor at ``[images]``, or at ``[images, groups]`` for ``[B, 1]`` and ``[B, G]``."""
-    return map_tensors(lambda leaf: _select(leaf, *index), tree)
-
-
-def _select(leaf: Tensor, images: Tensor, groups: Tensor | None = None) -> Tensor:
-    # index_select copies whole rows, in both passes, where indexing goes element by element.
-    if groups is None:
-        return leaf.index_select(0, images)
-    rows = images * leaf.shape[1] + groups
-    return leaf.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)

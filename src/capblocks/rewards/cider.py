@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from capblocks.metrics.cider import CiderD
 from capblocks.metrics.references import NOTHING, Captions, TokenIds
 from capblocks.rewards.protocol import checked_image_index
-from capblocks.tokens import caption_mask
+from capblocks.tokens import EOS, caption_mask
 
 
 class CiderDReward(nn.Module):
@@ -43,7 +43,7 @@ class CiderDReward(nn.Module):
     def __init__(
         self,
         references: TokenIds,
-        eos: int,
+        eos: int = EOS,
         *,
         unk: int | None = None,
         corpus: TokenIds | None = None,
@@ -59,7 +59,7 @@ class CiderDReward(nn.Module):
         )
 
     def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:
-        if tokens.is_mps:  # Apple's GPUs have no float64
+        if getattr(tokens, "is_mps", False):  # Apple's GPUs have no float64
             return self.forward(tokens.cpu(), image_index.cpu()).to(tokens.device)
         image_index = checked_image_index(tokens, image_index, len(self.cider.references))
         if self.cider.reference_norms.device != tokens.device:

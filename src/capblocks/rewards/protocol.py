@@ -4,8 +4,8 @@ from typing import Protocol
 
 from torch import Tensor
 
-from capblocks.ops.eager import is_eager_cpu
 from capblocks.ops.shapes import check_shape
+from capblocks.tuned import reads_values
 
 
 class Reward(Protocol):
@@ -20,7 +20,7 @@ def checked_image_index(tokens: Tensor, image_index: Tensor, images: int) -> Ten
     check_shape("image_index", image_index, tokens.shape[0])
     if tokens.is_floating_point():
         raise TypeError(f"tokens must be integer ids, got {tokens.dtype}")
-    if is_eager_cpu(image_index):
+    if reads_values(image_index):
         outside = (image_index < 0) | (image_index >= images)
         if outside.any():
             raise IndexError(

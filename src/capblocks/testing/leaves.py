@@ -3,10 +3,9 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from capblocks.decoding.protocol import leading_tensor
-from capblocks.ops.trees import map_tensors, tensors_of
+from capblocks.ops.trees import map_tensors, pytree, tensors_of
 
 
 def count_images(inputs: Any, memory: Any) -> int:

@@ -1,9 +1,16 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capblocks.ops.choose import draw, top_k
+from capblocks.tuned import static_shapes, words
+from capblocks.tuned.words import top_k
+
+
+def draw(probs, generator=None):
+    return words.draw(probs.log(), generator)[0]
 
 
 @given(
@@ -27,9 +34,13 @@ def test_top_k_finds_the_only_allowed_entries(best):
     assert top_k(scores, 3)[1].tolist() == best
 
 
-def test_draws_follow_the_probabilities_and_never_take_an_impossible_entry():
+@pytest.mark.parametrize("path", [nullcontext, static_shapes])
+def test_draws_follow_the_probabilities_and_never_take_an_impossible_entry(path):
     probs, count = torch.tensor([0, 0.1, 0, 0.6, 0.3, 0]), 50_000
-    shares = draw(probs.expand(2, count // 2, -1)).flatten().bincount(minlength=6) / count
+    with path():
+        drawn, log_probs = words.draw(probs.log().expand(2, count // 2, -1))
+    torch.testing.assert_close(log_probs, probs[drawn].log())
+    shares = drawn.flatten().bincount(minlength=6) / count
     assert ((shares - probs).abs() <= 5 * (probs * (1 - probs) / count).sqrt()).all()
 
 

@@ -2,10 +2,11 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from capblocks.ops.dropout import dropout
+from capblocks import recurrence
 from tests.ops.compare import leaf
 
 COUNT = 2**18
+dropout = recurrence()(torch.nn.functional.dropout)
 
 
 def assert_share(events, chance):
@@ -45,9 +46,12 @@ def test_the_gradient_uses_the_same_mask_in_any_shape_and_type(shape, dtype):
     torch.testing.assert_close(y, x * x.grad, rtol=0, atol=0)
 
 
-def test_checkpointing_replays_the_mask():
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("function", [dropout, dropout.__wrapped__], ids=["around", "inside"])
+def test_checkpointing_replays_the_mask(reentrant, function):
     x = leaf(99)
-    y = checkpoint(dropout, x, 0.5, use_reentrant=False)
+    with recurrence():
+        y = checkpoint(function, x, 0.5, use_reentrant=reentrant)
     y.sum().backward()
     assert torch.equal(y, x * x.grad)
 

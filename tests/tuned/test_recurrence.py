@@ -1,6 +1,7 @@
 """Ops that share work between steps behave, under every use of autograd, as plain PyTorch does."""
 
 import gc
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,13 +11,12 @@ from typing import NamedTuple
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from capblocks import recurrence
 from capblocks.ops import pair_scores
-from capblocks.ops.linear import linear
-from capblocks.ops.lookup import lookup
 from tests.ops.compare import assert_near, leaf, outcome, probe
 from tests.ops.pair_formula import pair_formula
 
@@ -33,7 +33,7 @@ class Loop(NamedTuple):
     shared_shape: tuple
 
     def leaves(self):
-        return leaf(3, WIDTH), leaf(*self.shared_shape, scale=WIDTH**-0.5)
+        return leaf(3, WIDTH), nn.Parameter(leaf(*self.shared_shape, scale=WIDTH**-0.5))
 
     def run(self, op, x, shared, *, context=recurrence, wrap=lambda step: step):
         with context():
@@ -44,9 +44,11 @@ class Loop(NamedTuple):
     def assert_agrees(self, use):
         """``use(loop, x, shared)`` gives the same with the tuned op as with the plain one."""
         results = []
-        for op in self.tuned, self.plain:
+        for op, context in (self.tuned, recurrence), (self.plain, nullcontext):
             torch.manual_seed(0)
-            results.append(use(partial(self.run, op), *self.leaves()))
+            run = partial(self.run, op, context=context)
+            run.context = context
+            results.append(use(run, *self.leaves()))
         assert_near(*results)
 
 
@@ -56,8 +58,8 @@ def pair_step(op, x, pairs):
 
 
 LOOPS = {
-    "linear": Loop(lambda op, x, weight: op(x, weight).tanh(), linear, F.linear, (WIDTH, WIDTH)),
-    "lookup": Loop(lambda op, x, t: (x + op(IDS, t)).sin(), lookup, F.embedding, (6, WIDTH)),
+    "linear": Loop(lambda op, x, weight: op(x, weight).tanh(), F.linear, F.linear, (WIDTH, WIDTH)),
+    "lookup": Loop(lambda op, x, t: (x + op(IDS, t)).sin(), F.embedding, F.embedding, (6, WIDTH)),
     "pair_scores": Loop(pair_step, pair_scores, pair_formula, (3, 2, 2, WIDTH)),
 }
 
@@ -67,9 +69,8 @@ def loop(request):
     return LOOPS[request.param]
 
 
-@pytest.mark.parametrize("context", [recurrence, nullcontext])
-def test_values_and_gradients(loop, context):
-    loop.assert_agrees(lambda run, *leaves: outcome(run(*leaves, context=context), leaves))
+def test_values_and_gradients(loop):
+    loop.assert_agrees(lambda run, *leaves: outcome(run(*leaves), leaves))
 
 
 def test_a_direct_use_of_the_shared_tensor_adds_to_its_gradient(loop):
@@ -106,7 +107,7 @@ def test_a_pass_for_the_input_alone_is_not_counted_in_the_next(loop):
 
 def test_separate_backward_passes_inside_one_recurrence(loop):
     def use(run, x, shared):
-        with recurrence():
+        with run.context():
             for scale in 1, 2:
                 probe(run(scale * x, shared)).backward()
         return x.grad, shared.grad
@@ -116,7 +117,7 @@ def test_separate_backward_passes_inside_one_recurrence(loop):
 
 def test_an_optimiser_may_step_inside_a_recurrence(loop):
     def use(run, x, shared):
-        with recurrence():
+        with run.context():
             for _ in range(2):
                 (gradient,) = torch.autograd.grad(probe(run(x, shared)), shared)
                 with torch.no_grad():
@@ -126,12 +127,11 @@ def test_an_optimiser_may_step_inside_a_recurrence(loop):
     loop.assert_agrees(use)
 
 
-@pytest.mark.parametrize("name", ["linear", "lookup"])
-def test_double_backward(name):
+def test_double_backward(loop):
     def use(run, *leaves):
         return outcome(torch.autograd.grad(probe(run(*leaves)), leaves, create_graph=True), leaves)
 
-    LOOPS[name].assert_agrees(use)
+    loop.assert_agrees(use)
 
 
 @pytest.mark.parametrize("reentrant", [False, True], ids=["non-reentrant", "reentrant"])
@@ -146,6 +146,48 @@ def test_checkpointing(loop, around, reentrant):
         return x.grad, shared.grad
 
     loop.assert_agrees(use)
+
+
+@pytest.mark.parametrize("reentrant", [False, True], ids=["non-reentrant", "reentrant"])
+@pytest.mark.parametrize("inside", [False, True], ids=["backward-after", "backward-inside"])
+def test_checkpointing_some_steps_of_a_layer(loop, reentrant, inside):
+    def use(run, x, shared):
+        y = x
+        with run.context():
+            for _ in range(2):
+                y = run(
+                    checkpoint(lambda y: run(y, shared), run(y, shared), use_reentrant=reentrant),
+                    shared,
+                )
+            if inside:
+                probe(y).backward()
+        if not inside:
+            probe(y).backward()
+        return x.grad, shared.grad
+
+    loop.assert_agrees(use)
+
+
+@pytest.mark.parametrize("by", ["is_grads_batched", "vmap"])
+def test_many_gradients_at_once(loop, by):
+    def use(run, *leaves):
+        y, vectors = run(*leaves), torch.randn(2, 3, WIDTH)
+        if by == "vmap":
+            return torch.func.vmap(lambda v: torch.autograd.grad(y, leaves, v))(vectors)
+        return torch.autograd.grad(y, leaves, vectors, is_grads_batched=True)
+
+    loop.assert_agrees(use)
+
+
+def test_other_threads_and_optimisers_know_nothing_of_it():
+    from torch.optim.optimizer import _global_optimizer_post_hooks
+
+    layer, results = nn.Linear(4, 4), []
+    with recurrence():
+        thread = threading.Thread(target=lambda: results.append(layer(torch.ones(1, 4))))
+        thread.start(), thread.join()
+        assert not _global_optimizer_post_hooks
+    assert results[0].grad_fn.name() == "AddmmBackward0"
 
 
 def test_functional_gradients_for_each_sample(loop):

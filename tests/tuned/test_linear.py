@@ -1,34 +1,38 @@
-"""The tuned product against ``F.linear``, at a size where it engages."""
+"""The tuned product against ``F.linear``."""
 
-import platform
+import operator
 import sys
 from contextlib import nullcontext
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from capblocks import recurrence
-from capblocks.ops.linear import linear
+from capblocks.tuned import static_shapes
+from capblocks.tuned.linear import linear as tuned
 from tests.ops.compare import assert_near, graph_nodes, leaf, outcome
 
 IN, OUT = 256, 192
 
 
-@pytest.fixture(autouse=True, params=[nullcontext, recurrence], ids=["alone", "in-recurrence"])
-def _context(request):
-    with request.param():
+@pytest.fixture(autouse=True, params=["avx2", "avx512", "gpu"])
+def _each_path(request, monkeypatch):
+    monkeypatch.setattr(sys.modules[tuned.__module__], "_HAS_AVX512", request.param == "avx512")
+    with static_shapes() if request.param == "gpu" else nullcontext():
         yield
 
 
-@pytest.fixture(autouse=True, params=[False, True], ids=["avx2", "avx512"])
-def _either_library(request, monkeypatch):
-    monkeypatch.setattr(sys.modules[linear.__module__], "_HAS_AVX512", request.param)
+def linear(*operands):
+    """The second use, for which the weight is packed."""
+    with recurrence():
+        return [F.linear(*operands) for _ in range(2)][1]
 
 
 def operands(*rows, dtype=torch.float32):
     x, bias = leaf(*rows, IN, dtype=dtype), leaf(OUT, dtype=dtype)
-    return x, leaf(OUT, IN, scale=IN**-0.5, dtype=dtype), bias
+    return x, nn.Parameter(leaf(OUT, IN, scale=IN**-0.5, dtype=dtype)), nn.Parameter(bias)
 
 
 def assert_agrees(use, leaves, dtype=torch.float32):
@@ -38,9 +42,11 @@ def assert_agrees(use, leaves, dtype=torch.float32):
     assert_near(ours, theirs, dtype)
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="is tuned for x86")
-def test_engages_at_this_size():
-    assert "_LinearBackward" in graph_nodes(linear(*operands(3)))
+@pytest.mark.parametrize("width", [1, 512])
+def test_engages_at_any_size_but_only_in_a_recurrence(width):
+    layer, x = nn.Linear(width, width), torch.ones(width)
+    assert "_LinearBackward" in graph_nodes(linear(x, layer.weight))
+    assert "_LinearBackward" not in graph_nodes(layer(x))
 
 
 @pytest.mark.parametrize("rows", [(), (1,), (0,), (2, 5), (2, 1, 3), (300,)], ids=str)
@@ -65,6 +71,7 @@ LAYOUTS = {
 def test_an_operand_need_not_be_contiguous(layout, which, rows):
     leaves = operands(*rows)
     arguments = [LAYOUTS[layout](x) if i == which else x for i, x in enumerate(leaves)]
+    arguments[1:] = map(nn.Parameter, arguments[1:])
     ours, theirs = linear(*arguments), F.linear(*arguments)
     gradients = [torch.autograd.grad(y.sum(), arguments) for y in (ours, theirs)]
     assert_near((ours, gradients[0]), (theirs, gradients[1]))
@@ -72,10 +79,10 @@ def test_an_operand_need_not_be_contiguous(layout, which, rows):
 
 def test_uses_with_few_and_many_rows_add_up():
     (few, weight, bias), many = operands(3), leaf(300, IN)
-    assert_agrees(
-        lambda product: [product(x, weight, bias) for x in (few, many, few)],
-        [few, many, weight, bias],
-    )
+    inputs, leaves = (few, many, many, many, few), [few, many, weight, bias]
+    with recurrence():
+        ours = [F.linear(x, weight, bias) for x in inputs]
+    assert_near(outcome(ours, leaves), outcome([F.linear(x, weight, bias) for x in inputs], leaves))
 
 
 @pytest.mark.parametrize("autocast", [torch.bfloat16, torch.float16], ids=str)
@@ -100,26 +107,60 @@ def test_an_operand_may_be_frozen(frozen):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_a_use_without_gradients_does_not_affect_a_later_one_with_them(mode):
     leaves = operands(5)
-    with mode():
-        y = linear(*leaves)
-    assert not y.requires_grad
-    assert_near(y, F.linear(*leaves))
-    assert_agrees(lambda product: product(*leaves), leaves)
+    with recurrence():
+        with mode():
+            first = linear(*leaves)
+        second = linear(*leaves)
+    assert not first.requires_grad
+    assert_near([first, outcome(second, leaves)], [y := F.linear(*leaves), outcome(y, leaves)])
 
 
 def test_a_weight_unfrozen_between_uses_gets_its_gradient():
     x, weight, _ = operands(5)
-    linear(x, weight.requires_grad_(False))
-    weight.requires_grad_()
-    assert_agrees(lambda product: product(x, weight), [x, weight])
+    with recurrence():
+        linear(x, weight.requires_grad_(False))
+        y = linear(x, weight.requires_grad_())
+    assert_near(outcome(y, [x, weight]), outcome(F.linear(x, weight), [x, weight]))
 
 
-def test_a_weight_changed_in_place_is_seen_by_the_next_use():
+def fused_step(weight, _):
+    weight.grad = torch.ones_like(weight)
+    torch.optim.Adam([weight], 0.1, fused=True).step()
+
+
+def in_backward(weight, _):
+    x = leaf(1)
+    x.register_hook(lambda grad: weight.data.mul_(-2) is None or grad)
+    x.sum().backward()
+
+
+CHANGES = {
+    "in place": lambda weight, _: weight.detach().mul_(-2),
+    "data": lambda weight, _: weight.data.mul_(-2),
+    "an earlier alias": lambda _, alias: alias.mul_(-2),
+    "an operator": lambda _, alias: operator.iadd(alias, 1),
+    "a row": lambda weight, _: operator.setitem(weight.data, 0, 1),
+    "out": lambda _, alias: torch.neg(alias, out=alias),
+    "init": lambda _, alias: nn.init.normal_(alias),
+    "inplace": lambda _, alias: F.relu(alias, inplace=True),
+    "aten": lambda _, alias: torch.ops.aten.mul_.Scalar(alias, -2),
+    "numpy": lambda weight, _: weight.detach().numpy().fill(1),
+    "a vector": lambda weight, _: nn.utils.vector_to_parameters(torch.randn(IN * OUT), [weight]),
+    "a fused optimiser": fused_step,
+    "a backward hook": in_backward,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_weight_is_seen_by_the_next_use(change):
     x, weight, _ = operands(5)
-    for _ in range(2):
-        assert_agrees(lambda product: product(x, weight), [x, weight])
-        with torch.no_grad():
-            weight.mul_(-2)
+    alias = weight.data
+    with recurrence():
+        before = linear(x, weight)
+        CHANGES[change](weight, alias)
+        after = linear(x, weight)
+    assert not after.allclose(before)
+    assert_near(outcome(after, [x, weight]), outcome(F.linear(x, weight), [x, weight]))
 
 
 def test_a_weight_made_in_inference_mode_works():

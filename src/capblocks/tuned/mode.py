@@ -1,0 +1,80 @@
+"""Turning the tuned paths on, for any model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+from capblocks.tuned.cells import gru_cell, lstm_cell
+from capblocks.tuned.dropout import dropout
+from capblocks.tuned.linear import linear
+from capblocks.tuned.lookup import embedding
+from capblocks.tuned.sharing import Store, open_store
+
+STAND_INS: dict[Any, Callable[..., Any]] = {
+    F.linear: linear,
+    F.embedding: embedding,
+    F.dropout: dropout,
+    torch.lstm_cell: lstm_cell,
+    torch.gru_cell: gru_cell,
+}
+_OPERATORS = "add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow"
+_WRITERS = {"__set__", "__setitem__", "__array__", "numpy", *(f"__i{x}__" for x in _OPERATORS)}
+# Hooks may change weights during these, and no mode sees what they do.
+_BACKWARD = torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad
+
+
+@contextmanager
+def recurrence() -> Iterator[None]:
+    """Mark a loop whose steps use the same weights and the same per-image tensors.
+
+    Inside it, and in this thread alone, PyTorch's linear layers, embeddings, dropout and recurrent
+    cells take our tuned paths. Each weight is prepared once, and its gradient is computed once for
+    all steps, where autograd would compute and add one a step. Results differ only by rounding and
+    by the numbers that dropout draws. Teacher forcing and every decoding function open one for
+    you; use it around a loop of your own.
+
+    Weights may change inside it, except through a NumPy array that an earlier statement made.
+
+    Example:
+        >>> layer, x = torch.nn.Linear(8, 8), torch.randn(2, 8)
+        >>> with recurrence():
+        ...     for _ in range(12):
+        ...         x = layer(x).tanh()
+        >>> x.sum().backward()
+    """
+    if torch.compiler.is_compiling() or open_store.get() is not None:
+        yield
+        return
+    token = open_store.set(store := Store())
+    try:
+        with _Tuning(store):
+            yield
+    finally:
+        open_store.reset(token)
+
+
+class _Tuning(TorchFunctionMode):
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self.store = store
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            return func(*args, **kwargs)
+        if _writes(func) or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
+            self.store.notice_write((*args, *kwargs.values()))
+        elif func in _BACKWARD:
+            self.store.clear()
+        return STAND_INS.get(func, func)(*args, **kwargs)
+
+
+@lru_cache(maxsize=4096)
+def _writes(func: Any) -> bool:
+    name = getattr(func, "__name__", "").partition(".")[0]  # an operator's is "mul_.Tensor"
+    return name in _WRITERS or (name.endswith("_") and not name.endswith("__"))

@@ -1,0 +1,109 @@
+"""Recording a function's kernels as CUDA graphs, with exits from its loops."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+open_recording: ContextVar["Recording | None"] = ContextVar("open_recording", default=None)
+
+
+class Recorder:
+    """What recording needs of one GPU. Its graphs share their memory, so they run one at a time."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.stream = device, torch.cuda.Stream(device)
+        self.pool = torch.cuda.graph_pool_handle()
+        self.generator = torch.cuda.default_generators[device.index]
+
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        """The default stream can't be recorded, and libraries set up each stream on first use."""
+        current = torch.cuda.current_stream(self.device)
+        self.stream.wait_stream(current)
+        try:
+            with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
+                yield
+        finally:
+            current.wait_stream(self.stream)
+
+    @contextmanager
+    def waits(self) -> Iterator[list[str]]:
+        """Collects the lines at which this thread waits for the GPU."""
+        found, thread, mode = [], threading.get_ident(), torch.cuda.get_sync_debug_mode()
+        show = warnings.showwarning
+
+        def note(message: Any, category: Any, filename: str, line: int, *rest: Any) -> None:
+            if "synchronizing CUDA operation" not in str(message):
+                show(message, category, filename, line, *rest)
+            elif threading.get_ident() == thread:
+                found.append(f"{filename}:{line}")
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Synchronization debug mode")
+            warnings.filterwarnings("always", ".*synchronizing CUDA operation")
+            warnings.showwarning = note  # type: ignore[assignment]
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                yield found
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+
+    def begin(self) -> Any:
+        graph = torch.cuda.CUDAGraph()
+        # Another thread may be pinning or copying the next batch.
+        graph.capture_begin(self.pool, capture_error_mode="thread_local")
+        return graph
+
+    def abandon(self, graph: Any) -> None:
+        with suppress(RuntimeError):
+            graph.capture_end()
+        # A failed capture leaves the generator believing that it is still being recorded.
+        self.generator.graphsafe_set_state(self.generator.clone_state())
+
+
+class Recording:
+    """A function's graphs in their order, and the tensors that they read and write."""
+
+    def __init__(self, recorder: Recorder, function: Callable, inputs: Any, *, exits: bool) -> None:
+        self.recorder, self.inputs, self.graphs = recorder, inputs, [recorder.begin()]
+        self.flags: dict[int, Tensor] = {}  # after this graph, whether its loop goes on
+        self.ends: dict[int, int] = {}  # and if not, the graph that follows the loop
+        token = open_recording.set(self if exits else None)
+        # Weights that autocast cast earlier would go stale under the graph.
+        torch.clear_autocast_cache()
+        try:
+            self.result = function(*inputs)
+            self.graphs[-1].capture_end()
+        except BaseException:
+            recorder.abandon(self.graphs[-1])
+            raise
+        finally:
+            torch.clear_autocast_cache()
+            open_recording.reset(token)
+
+    def exit_unless(self, goes_on: Tensor) -> None:
+        """From here, a replay skips to :meth:`rejoin` unless this scalar is True."""
+        self.flags[len(self.graphs) - 1] = goes_on
+        self._split()
+
+    def rejoin(self) -> None:
+        if exits := self.flags.keys() - self.ends.keys():
+            self.ends |= dict.fromkeys(exits, len(self.graphs))
+            self._split()
+
+    def _split(self) -> None:
+        self.graphs[-1].capture_end()
+        self.graphs.append(self.recorder.begin())
+
+    def replay(self) -> Any:
+        index = 0
+        while index < len(self.graphs):
+            self.graphs[index].replay()
+            index = self.ends[index] if index in self.ends and not self.flags[index] else index + 1
+        return self.result

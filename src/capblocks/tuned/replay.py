@@ -1,0 +1,202 @@
+"""Replaying a function's kernels with one launch, once that has matched the function itself."""
+
+import random
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capblocks.tuned.recording import Recorder, Recording
+from capblocks.tuned.trees import map_tensors, pytree, tensors_of
+
+Result = TypeVar("Result")
+
+_MOST_SHAPES = 64
+# Atomic sums round differently in each run, and Adam makes a whole step of a gradient that is
+# nothing but rounding. So a tensor may be off by this share of its change, and this share of all
+# elements may lie in tensors that are further off.
+_TOLERANCE = 0.02
+
+
+def recorder_for(tensors: list[Tensor]) -> Recorder | None:
+    devices = {tensor.device for tensor in tensors}
+    return Recorder(*devices) if len(devices) == 1 and tensors[0].is_cuda else None
+
+
+@dataclass
+class _Shape:
+    calls: int = 0
+    recording: Recording | None = None
+    has_matched: bool = False
+    is_trusted: bool = False
+
+
+class Replayed(Generic[Result]):
+    """A function of tensors that, on a GPU, is recorded for each shape of input and then replayed.
+
+    Recurrent models wait for kernel launches on a GPU, and a replay makes just one. For each shape,
+    the first call warms up, the second records, and the third runs both ways and compares. Only a
+    graph that has matched is used. A function that waits for the GPU, draws random numbers on the
+    host or doesn't match runs as it is, with a warning that says why. So do inputs on the CPU,
+    with none.
+
+    A graph holds every Python number as it was, so keep what changes in tensors and update those in
+    place. After changing anything else, such as eval mode, call :meth:`doubt`.
+
+    Args:
+        function: Its results come back detached from autograd.
+        changes: Returns the tensors that the function updates in place, as a training step does.
+            Without it, the library's decoding stops soon after the last caption has ended.
+        name: What warnings call the function.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Result],
+        *,
+        changes: Callable[[], Iterable[Tensor]] | None = None,
+        name: str = "this function",
+    ) -> None:
+        self.function, self.changes, self.name = function, changes, name
+        self.refusal: str | None = None
+        """Why the function isn't replayed, once that is known."""
+        self._shapes: dict[Any, _Shape] = {}
+        self._recorder: Any = None
+
+    @property
+    def graphs(self) -> int:
+        """The number of shapes that are being replayed."""
+        return sum(shape.is_trusted for shape in self._shapes.values())
+
+    def doubt(self) -> None:
+        """Compare each graph with the function at its next use, and replace it if they differ."""
+        for shape in self._shapes.values():
+            shape.is_trusted = False
+
+    def __call__(self, *inputs: Any) -> Result:
+        if (shape := self._shape_of(inputs)) is None:
+            return self.function(*inputs)
+        if shape.recording and shape.is_trusted:
+            return _replay(shape.recording, inputs)
+        shape.calls += 1
+        with self._recorder.own_stream():
+            if shape.recording:
+                return self._compare(shape, shape.recording, inputs)
+            return self._record(shape, inputs) if shape.calls > 1 else self._eager(inputs)
+
+    def _shape_of(self, inputs: Any) -> _Shape | None:
+        tensors = tensors_of(inputs)
+        self._recorder = self._recorder or recorder_for(tensors)
+        if self.refusal or not self._recorder:
+            return None
+        if {tensor.device for tensor in tensors} != {self._recorder.device}:
+            return None
+        (leaves, structure), device = pytree.tree_flatten(inputs), self._recorder.device.type
+        layouts = [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves]
+        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        autocast = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
+        key = repr((structure, layouts, modes, autocast))
+        is_full = len(self._shapes) >= _MOST_SHAPES
+        return self._shapes.get(key) if is_full else self._shapes.setdefault(key, _Shape())
+
+    def _eager(self, inputs: Any) -> Result:
+        return map_tensors(Tensor.detach, self.function(*inputs))
+
+    def _record(self, shape: _Shape, inputs: Any) -> Result:
+        copies, draws = map_tensors(_copy, inputs), _host_draws(self._recorder)
+        with self._recorder.waits() as waits:
+            result = self._eager(inputs)
+        if waits:
+            self._refuse(f"it waits for the GPU at {waits[0]}")
+        elif draws != _host_draws(self._recorder):
+            self._refuse("it draws random numbers on the host")
+        else:
+            try:
+                exits = self.changes is None
+                shape.recording = Recording(self._recorder, self.function, copies, exits=exits)
+            except Exception as error:  # the eager call has just shown that the function is sound
+                self._refuse("recording failed: " + str(error).partition("\n")[0])
+        return result
+
+    def _compare(self, shape: _Shape, recording: Recording, inputs: Any) -> Result:
+        """Replay, go back, and call the function, whose result is the one that counts."""
+        state = [tensor.detach() for tensor in (self.changes() if self.changes else ())]
+        before, draws = [*map(Tensor.clone, state)], self._recorder.generator.get_state()
+        replayed, after = _replay(recording, inputs), [*map(Tensor.clone, state)]
+        map_tensors(Tensor.copy_, state, before)
+        self._recorder.generator.set_state(draws)
+        result = self._eager(inputs)
+        if _same_results(replayed, result) and _same_changes(before, after, state):
+            shape.has_matched = shape.is_trusted = True
+        elif shape.has_matched:
+            shape.recording, shape.has_matched = None, False
+        else:
+            self._refuse("its graph gave other results, as when a Python number changes")
+        return result
+
+    def _refuse(self, reason: str) -> None:
+        self.refusal, self._shapes = reason, {}
+        warnings.warn(f"{self.name} runs without CUDA graphs, and slower: {reason}", stacklevel=4)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+@torch.no_grad()
+def _replay(recording: Recording, inputs: Any) -> Any:
+    map_tensors(Tensor.copy_, recording.inputs, inputs)
+    return map_tensors(Tensor.clone, recording.replay())
+
+
+def _host_draws(recorder: Recorder) -> Any:
+    is_host = recorder.generator is torch.default_generator
+    torch_state = None if is_host else torch.get_rng_state().tolist()
+    return random.getstate(), [np.asarray(x).tolist() for x in np.random.get_state()], torch_state
+
+
+def _same_results(replayed: Any, eager: Any) -> bool:
+    def same(one: Any, other: Any) -> bool:
+        if not isinstance(one, Tensor):
+            return one == other
+        if not one.is_floating_point() or one.shape != other.shape:
+            return one.equal(other)
+        error = (one - other).where(one != other, 0).nan_to_num(0).float().norm()
+        finite = other.isfinite()
+        return one.isfinite().equal(finite) and error <= _TOLERANCE * other[finite].float().norm()
+
+    (ones, structure), (others, expected) = map(pytree.tree_flatten, (replayed, eager))
+    return structure == expected and all(map(same, ones, others))
+
+
+def _same_changes(before: list[Tensor], replayed: list[Tensor], eager: list[Tensor]) -> bool:
+    def is_off(was: Tensor, one: Tensor, other: Tensor) -> Tensor:
+        was, one, other = was.double(), one.double(), other.double()
+        return ~((one - other).norm() <= _TOLERANCE * (other - was).norm()) * was.numel()
+
+    off = sum(int(count) for count in [*map(is_off, before, replayed, eager)])
+    return off <= _TOLERANCE * sum(tensor.numel() for tensor in before)
+
+
+class CudaGraphed(Replayed[Result]):
+    """A :class:`~capblocks.tuned.Replayed` function that runs without gradients, as decoding does.
+
+    Weights may change in place between calls.
+
+    Example:
+        >>> from capblocks import beam_search
+        >>> from capblocks.models import AoANet
+        >>> model = AoANet.from_preset("tiny", vocab_size=100, feature_dim=32).eval()
+        >>> decode = CudaGraphed(lambda features: beam_search(model, features, beams=3))
+        >>> decode(torch.randn(2, 36, 32)).tokens.shape
+        torch.Size([2, 1, 20])
+    """
+
+    @torch.no_grad()
+    def __call__(self, *inputs: Any) -> Result:
+        return super().__call__(*inputs)

@@ -1,0 +1,1 @@
+from tests.ops.conftest import _seeded  # noqa: F401
