@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from capblocks import Vocabulary
+from capblocks.bench import CASES, Size
 from capblocks.data.examples import collate_captions
 from capblocks.data.readers import read_captions
 from capblocks.models import Inputs
+from capblocks.ops.trees import map_tensors
 
 COCO = Path(__file__).parents[2] / "shared" / "data" / "coco"
 REFERENCES = COCO / "karpathy_test_references.json"
-CAPTIONS_PER_IMAGE, FEATURE_DIM = 5, 2048
+CAPTIONS_PER_IMAGE, FEATURE_DIM = Size.groups, Size.feature_dim
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Workload:
 
     def randn(self, *shape):
         return torch.randn(*shape, device=self.device)
+
+    def case(self, name, **changes):
+        """A block from the catalogue of ``capblocks bench``, and its inputs, on the device."""
+        sizes = {"batch": self.images, "regions": self.regions, "vocab_size": self.vocab_size}
+        block, inputs = CASES[name](Size(name, **sizes | changes))
+        if isinstance(block, torch.nn.Module):
+            block.to(self.device)
+        return block, map_tensors(lambda x: x.to(self.device), inputs)
 
     def inputs(self):
         features = self.randn(self.images, self.regions, FEATURE_DIM).relu()

@@ -21,6 +21,8 @@ ROWS = [
     ("aoanet-beam5-cuda-graph", models.aoanet_beam5_graphed),
     ("relation-attention-triton", blocks.relation_attention_triton),
     ("relation-attention-triton", partial(blocks.relation_attention_triton, regions=100)),
+    ("triton-against-compiled", blocks.triton_against_compiled),
+    ("triton-against-compiled", partial(blocks.triton_against_compiled, regions=100)),
     ("scene-graph-aoa-xe", models.scene_graph_xe),
     ("up-down-xe", models.up_down_xe),
     ("score", losses.score),

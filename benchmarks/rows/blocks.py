@@ -12,9 +12,9 @@ from benchmarks.contest import Contest, gradients
 from benchmarks.conventional import aoa, context_aware
 from benchmarks.conventional.layers import linear, repeat
 from benchmarks.workload import CAPTIONS_PER_IMAGE as G
-from benchmarks.workload import FEATURE_DIM
+from capblocks.bench import Size
 
-DIM, RANK, WORDS = 512, 256, 12
+DIM, WORDS = Size.dim, Size.words
 
 
 def passes(w, work, tensors, ours, theirs, compiled=None, **options):
@@ -63,9 +63,8 @@ def over_a_caption(w, block, features, mask):
 def relation_attention(w, regions=None, backend="auto"):
     regions = regions or w.regions
     w = replace(w, regions=regions, images=min(w.images, 16 if regions < 100 else 4))
-    block = capblocks.BilinearRelationAttention(
-        FEATURE_DIM, DIM, RANK, 2, backend=backend, device=w.device
-    )
+    block, _ = w.case("BilinearRelationAttention")
+    block.backend = backend
     features, mask, _ = w.inputs()
     queries, ours = over_a_caption(w, block, features, mask)
 
@@ -93,8 +92,26 @@ def relation_attention_triton(w, regions=None):
     return relation_attention(w, regions, "triton") if w.device.type == "cuda" else None
 
 
+def triton_against_compiled(w, regions=None):
+    """Our two kernels for pair scores, on the same weights and inputs."""
+    if w.device.type != "cuda":
+        return None
+    contests = []
+    for backend in "triton", "compiled":
+        torch.manual_seed(0)
+        contests.append(relation_attention(w, regions, backend))
+    triton, compiled = contests
+    return replace(
+        triton,
+        baseline=compiled.ours,
+        results=lambda: (triton.results()[0], compiled.results()[0]),
+        against="our compiled kernel",
+        compiled=None,
+    )
+
+
 def region_attention(w):
-    block = capblocks.BilinearRegionAttention(FEATURE_DIM, DIM, RANK, 8, device=w.device)
+    block, _ = w.case("BilinearRegionAttention")
     features, mask, _ = w.inputs()
     queries, ours = over_a_caption(w, block, features, mask)
 
@@ -106,8 +123,7 @@ def region_attention(w):
 
 
 def aoa_attention(w):
-    block = capblocks.AoAAttention(DIM, 8, device=w.device)
-    features, mask = w.randn(w.images, w.regions, DIM), w.inputs().mask
+    (block, (_, features)), mask = w.case("AoAAttention"), w.inputs().mask
     queries, ours = over_a_caption(w, block, features, mask)
 
     def theirs():
@@ -123,7 +139,7 @@ def aoa_pytorch(w):
         return None
     from aoa_pytorch import AoA
 
-    block = capblocks.AoAAttention(DIM, 8, device=w.device)
+    block, inputs = w.case("AoAAttention", groups=w.regions)
     peer = AoA(dim=DIM, heads=8, dim_head=DIM // 8).to(w.device)
     with torch.no_grad():
         # The package gates with the projected query and has no biases in its projections.
@@ -133,7 +149,7 @@ def aoa_pytorch(w):
         peer.to_kv.weight.copy_(block.key_value.weight)
         peer.aoa[0].weight.copy_(block.aoa.linear.weight.roll(DIM, 1))
         peer.aoa[0].bias.copy_(block.aoa.linear.bias)
-    query, features = (w.randn(w.images, w.regions, DIM).requires_grad_() for _ in range(2))
+    query, features = (x.requires_grad_() for x in inputs)
     contest = passes(
         w,
         "One call, width 512",
@@ -152,54 +168,47 @@ def aoa_pytorch(w):
     return replace(contest, ours=ours, baseline=theirs)
 
 
-def one_call(w, work, block, plain, *tensors, grouped=False):
-    tensors = [x.requires_grad_() for x in tensors]
+def one_call(w, name, work, plain, grouped=False, **sizes):
+    """A case as it is catalogued. With ``grouped``, the plain form takes a row for each caption."""
+    block, inputs = w.case(name, **sizes)
+    tensors = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     flat = (lambda x: x.flatten(0, 1)) if grouped else (lambda x: x)
     return passes(
         w,
         work,
-        [*block.to(w.device).parameters(), *tensors],
-        lambda: block(*tensors),
-        lambda: plain(block, *map(flat, tensors)),
+        [*block.parameters(), *tensors],
+        lambda: output[0] if isinstance(output := block(*inputs), tuple) else output,
+        lambda: plain(block, *map(flat, inputs)),
     )
 
 
 def aoa_block(w):
-    inputs = [w.randn(w.images, w.regions, DIM) for _ in range(2)]
-    return one_call(w, "Width 512", capblocks.AoABlock(DIM), aoa.aoa, *inputs)
+    return one_call(w, "AoABlock", "Width 512", aoa.aoa, groups=w.regions)
 
 
 def refiner(w):
-    block, plain = capblocks.MultiHeadRefiner(DIM, 8, layers=2), partial(aoa.refine, mask=None)
-    return one_call(w, "2 layers, width 512", block, plain, w.randn(w.images, w.regions, DIM))
-
-
-def _over_candidates(w, block, plain):
-    inputs = w.randn(w.images, G, DIM), w.randn(w.images, G, w.regions + 1, RANK)
-    return one_call(w, "Width 256", block, partial(plain, mask=None), *inputs, grouped=True)
+    return one_call(w, "MultiHeadRefiner", "2 layers, width 512", partial(aoa.refine, mask=None))
 
 
 def co_attention(w):
-    return _over_candidates(w, capblocks.CoAttention(RANK, DIM, 2), context_aware.co_attention)
+    plain = partial(context_aware.co_attention, mask=None)
+    return one_call(w, "CoAttention", "Width 256", plain, grouped=True)
 
 
 def adaptive_attention(w):
-    return _over_candidates(
-        w, capblocks.SigsoftmaxAdaptiveAttention(RANK, DIM), context_aware.adapt
-    )
-
-
-def sigsoftmax(w):
-    z = w.randn(w.images * G, w.vocab_size).requires_grad_()
-    ours, theirs = partial(capblocks.sigsoftmax, z), partial(context_aware.sigsoftmax, z)
-    return passes(w, "Over a vocabulary", [z], ours, theirs)
+    plain = partial(context_aware.adapt, mask=None)
+    return one_call(w, "SigsoftmaxAdaptiveAttention", "Width 256", plain, grouped=True)
 
 
 def triplet_encoder(w):
-    block = capblocks.TripletEncoder(200, DIM, device=w.device)
-    ids = torch.randint(4, 200, (w.images, 20, 3, 2), device=w.device)
-    ours, theirs = lambda: block(ids).features, lambda: aoa.encode_triplets(block, ids)
-    return passes(w, "20 triplets, width 512", block.parameters(), ours, theirs)
+    work = "20 triplets, width 512"
+    return one_call(w, "TripletEncoder", work, aoa.encode_triplets, vocab_size=200)
+
+
+def sigsoftmax(w):
+    ours, (z,) = w.case("sigsoftmax", regions=w.vocab_size - 1)
+    sides = partial(ours, z.requires_grad_()), partial(context_aware.sigsoftmax, z)
+    return passes(w, "Over a vocabulary", [z], *sides)
 
 
 def _unrolled(step, tokens, state):
@@ -211,8 +220,7 @@ def _unrolled(step, tokens, state):
 
 
 def aoa_decoder(w):
-    block = capblocks.AoADecoder(w.vocab_size, DIM, device=w.device)
-    tokens, features = w.captions()[..., :WORDS], w.randn(w.images, w.regions, DIM)
+    (block, (_, features)), tokens = w.case("AoADecoder"), w.captions()[..., :WORDS]
 
     def theirs():
         memory = repeat(aoa.decoder_memory(block, [features], [None]), G)
@@ -225,8 +233,7 @@ def aoa_decoder(w):
 
 
 def gru_gelu_decoder(w):
-    block = capblocks.GRUGELUDecoder(w.vocab_size, FEATURE_DIM, DIM, DIM, device=w.device)
-    tokens, summary = w.captions()[..., :WORDS], w.randn(w.images, FEATURE_DIM)
+    (block, (_, summary, _)), tokens = w.case("GRUGELUDecoder"), w.captions()[..., :WORDS]
 
     def theirs():
         (repeated,), weight = repeat([summary], G), context_aware.gru_weight(block)
@@ -239,7 +246,7 @@ def gru_gelu_decoder(w):
 
 def embedding_network(w):
     """Against ``nn.LSTM``'s whole-sequence kernel."""
-    block = capblocks.VisualSemanticEmbedding(w.vocab_size, FEATURE_DIM, device=w.device)
+    block, _ = w.case("VisualSemanticEmbedding")
     tokens, features = w.captions(), w.inputs().features
     lstm = torch.nn.LSTM(block.lstm.input_size, DIM, batch_first=True, device=w.device)
     for name, parameter in block.lstm.named_parameters():

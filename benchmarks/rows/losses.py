@@ -25,7 +25,7 @@ EXACT = {torch.float32: 1e-6, torch.bfloat16: 1e-6}
 
 def cross_entropy(w):
     captions, head = w.captions(), torch.nn.Linear(DIM, w.vocab_size, device=w.device)
-    hidden, loss = w.randn(*captions.shape, DIM).requires_grad_(), capblocks.MaskedCrossEntropy(0.1)
+    hidden, (loss, _) = w.randn(*captions.shape, DIM).requires_grad_(), w.case("MaskedCrossEntropy")
 
     def theirs():
         logits = head(hidden).flatten(0, 2)
@@ -36,7 +36,7 @@ def cross_entropy(w):
 
 
 def scst(w):
-    mask, loss = w.captions() != PAD, capblocks.SCSTLoss()
+    mask, (loss, _) = w.captions() != PAD, w.case("SCSTLoss")
     log_probs = w.randn(*mask.shape).requires_grad_()
     rewards, greedy = w.randn(*mask.shape[:2]), w.randn(w.images, 1)
     return passes(
@@ -49,8 +49,8 @@ def scst(w):
 
 
 def hinge(w):
-    ids, loss = w.image_index().repeat_interleave(5), capblocks.HingeVSELoss()
-    images, captions = (F.normalize(w.randn(len(ids), DIM)).requires_grad_() for _ in range(2))
+    ids, (loss, inputs) = w.image_index().repeat_interleave(5), w.case("HingeVSELoss")
+    images, captions = (F.normalize(x).requires_grad_() for x in inputs)
 
     def theirs():
         scores = (images @ captions.T).float()
@@ -63,8 +63,7 @@ def hinge(w):
 
 
 def attention_loss(w):
-    captions, words = w.captions(), range(4, w.vocab_size)
-    loss = capblocks.AttentionLoss(w.vocab_size, words[::3], words[1::3]).to(w.device)
+    captions, (loss, _) = w.captions(), w.case("AttentionLoss")
     # As the context-aware model gives it: the weight on the region, and on all relations.
     logits = w.randn(*captions.shape, 2).requires_grad_()
 

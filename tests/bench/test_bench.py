@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import capblocks
-from capblocks.bench import CASES, SIZES, Size, bench, run
+from capblocks.bench import CASES, SIZES, Size, Timing, bench, measure, run
 from capblocks.bench.cases import SLOW_TO_COMPILE
 from capblocks.bench.workload import Workload
 from capblocks.errors import InputError
@@ -86,11 +86,46 @@ def test_a_function_of_the_size_is_timed_at_each_size():
     assert json.loads(json.dumps(report.to_dict()))["sizes"][1]["dim"] == 10
 
 
+@pytest.mark.usefixtures("known_ceilings")
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_users_module_is_given_the_same_work_as_ours(requires_grad):
+    def mine(size):
+        x, y = (torch.randn(2, 2, size.dim, requires_grad=requires_grad) for _ in range(2))
+        return capblocks.AoABlock(size.dim), (x, y)
+
+    product = 2 * 4 * 32 * 32
+    rows = quick("AoABlock", mine, sizes=["tiny"]).rows
+    assert [row.flops for row in rows] == 2 * [product, 3 * product]
+    assert [row.bytes for row in rows[:2]] == [row.bytes for row in rows[2:]]
+
+
+@pytest.mark.usefixtures("known_ceilings")
+def test_a_module_that_writes_to_its_input_is_timed_without_that_gradient():
+    module = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 4))
+    assert [row.flops for row in quick(module, inputs=torch.ones(1, 4)).rows] == [32, 64]
+
+
+@pytest.mark.usefixtures("known_ceilings")
+def test_each_speed_up_is_over_the_first_target(monkeypatch):
+    def width_as_seconds(calls, *_, **__):
+        return {mode: Timing(call().shape[-1], 0, 0, 0, 1) for mode, call in calls.items()}
+
+    monkeypatch.setattr(measure, "time_in_turns", width_as_seconds)
+    layers = [nn.Linear(4, width).requires_grad_(False) for width in (6, 2, 12)]
+    targets = [lambda index, layer=layer: layer(torch.ones(4)) for layer in layers]
+    report = quick(*targets, inputs=torch.arange(1))
+    assert [row.eager.speedup for row in report.rows] == [1, 3, 0.5]
+    assert [row.name for row in report.rows] == ["<lambda>", "<lambda> (2)", "<lambda> (3)"]
+    assert "3.00×" in str(report)
+    alone = str(quick(targets[0], inputs=torch.arange(1)))
+    assert not any(heading in alone for heading in ("speed-up", "compiled ms", "graphed ms"))
+
+
 def test_calls_rotate_through_copies_of_the_inputs():
     work = Workload(
         torch.Tensor.data_ptr, (torch.ones(25),), "cpu", torch.float32, rotated_bytes=250
     )
-    addresses = [work.forward(work.module) for _ in range(6)]
+    addresses = [work.eager("forward")() for _ in range(6)]
     assert len(set(addresses)) == 3
     assert addresses[:3] == addresses[3:]
 
@@ -124,7 +159,7 @@ def test_without_a_compiler_the_rest_still_works():
     settings = {"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}
     with torch._inductor.config.patch(settings):
         report = quick(torch.sin, inputs=torch.ones(8), compile=True)
-    (row,) = report.rows
+    row = report.rows[0]
     assert (row.compiled, row.not_compiled) == (None, "no C++ compiler")
     assert row.eager.peak_memory == 32
     assert "no C++ compiler" in str(report)
@@ -144,6 +179,11 @@ def test_compiled_beside_eager_on_a_gpu():
     [
         ("AoA", {}, "unknown block 'AoA'; choose from AoABlock, "),
         ("AoABlock", {"sizes": ["huge"]}, "unknown size 'huge'; choose from tiny, "),
+        ("AoABlock", {"sizes": ["width=8"]}, "unknown dimension 'width'; choose from batch, "),
+        ("AoABlock", {"sizes": ["tiny,dim=0"]}, "dim must be a whole number above 0, got '0'"),
+        ("AoABlock", {"sizes": ["tiny,dim"]}, "dim must be a whole number above 0, got ''"),
+        ("AoAAttention", {"sizes": ["tiny,dim=15"]}, "can't be built at the size tiny,dim=15"),
+        ("AoADecoder", {"sizes": ["tiny,vocab-size=4"]}, "vocab_size must be above 4"),
         ("AoABlock", {"dtypes": [torch.int8]}, "unknown dtype 'int8'"),
         ("AoABlock", {"device": "gpu"}, "device must be cpu, cuda or cuda:N"),
         ("AoABlock", {"device": "cuda:99"}, "can't use cuda:99"),

@@ -38,6 +38,15 @@ def test_no_block_means_all_of_them():
     assert {row["name"] for row in rows} == set(CASES)
 
 
+def test_sizes_are_changed_on_the_command_line():
+    sizes = "--size", "tiny,dim=4,batch=3", "--size", "dim=8,batch=1"
+    report = json.loads(stdout_of("AoABlock", "--json", *QUICK, *sizes))
+    rows_and_widths = (2 * 2, 16), (3 * 2, 4), (1 * 5, 8)
+    assert [row["flops"] for row in report["rows"][::2]] == [
+        2 * rows * (2 * width) ** 2 for rows, width in rows_and_widths
+    ]
+
+
 def test_list():
     assert stdout_of("--list").split() == json.loads(stdout_of("--list", "--json")) == list(CASES)
 

@@ -5,8 +5,8 @@ from capblocks.bench.ceilings import bandwidth_ceiling, matmul_ceiling
 from capblocks.bench.flops import count_flops
 from capblocks.bench.hardware import environment
 from capblocks.bench.memory import peak_memory
-from capblocks.bench.results import Ceilings, Measured, Report, Row
-from capblocks.bench.run import bench
+from capblocks.bench.results import Ceilings, Measured, Row
+from capblocks.bench.run import Report, bench
 from capblocks.bench.sizes import SIZES, Size
 from capblocks.bench.timing import Timing, time_in_turns
 

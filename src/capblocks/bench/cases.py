@@ -1,4 +1,4 @@
-"""A benchmark case for each block, loss and reward: the module, and typical inputs for it."""
+"""The catalogue: each block, loss and reward at a given size, with typical inputs for it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,28 +17,25 @@ _FIRST_WORD = UNK + 1
 _TRIPLETS, _REFERENCES = 20, 5  # an image
 
 
-def _activations(*shape: int) -> Tensor:
-    return torch.randn(shape, requires_grad=True)
-
-
 def _queries(s: Size) -> Tensor:
-    return _activations(s.batch, s.groups, s.dim)
+    return torch.randn(s.batch, s.groups, s.dim)
 
 
 def _regions(s: Size) -> Tensor:
-    return _activations(s.batch, s.regions, s.dim)
+    return torch.randn(s.batch, s.regions, s.dim)
 
 
 def _candidates(s: Size) -> Tensor:
-    return _activations(s.batch, s.groups, s.regions + 1, s.rank)
+    return torch.randn(s.batch, s.groups, s.regions + 1, s.rank)
 
 
 def _features(s: Size) -> Tensor:
-    """A frozen backbone's output, which takes no gradient."""
     return torch.randn(s.batch, s.regions, s.feature_dim)
 
 
 def _words(s: Size, *shape: int) -> Tensor:
+    if s.vocab_size <= _FIRST_WORD:
+        raise ValueError(f"vocab_size must be above {_FIRST_WORD}, the number of special tokens")
     return torch.randint(_FIRST_WORD, s.vocab_size, shape)
 
 
@@ -51,7 +48,7 @@ def _captions(s: Size) -> Tensor:
 
 
 def _per_word(s: Size, *shape: int) -> Tensor:
-    return torch.rand(s.batch, s.groups, s.words, *shape, requires_grad=True)
+    return torch.rand(s.batch, s.groups, s.words, *shape)
 
 
 def _embedding_network(s: Size) -> cb.VisualSemanticEmbedding:
@@ -77,7 +74,7 @@ CASES: dict[str, Case] = {
         cb.AoAMultiheadAttention(s.dim, s.heads, batch_first=True),
         (_queries(s), _regions(s), _regions(s), None, False),
     ),
-    "MultiHeadRefiner": lambda s: (cb.MultiHeadRefiner(s.dim, s.heads), (_regions(s),)),
+    "MultiHeadRefiner": lambda s: (cb.MultiHeadRefiner(s.dim, s.heads, layers=2), (_regions(s),)),
     "TripletEncoder": lambda s: (
         cb.TripletEncoder(s.vocab_size, s.dim, s.heads),
         (_words(s, s.batch, _TRIPLETS, 3, 2),),
@@ -87,26 +84,29 @@ CASES: dict[str, Case] = {
         (_captions(s), _regions(s)),
     ),
     "BilinearRelationAttention": lambda s: (
-        cb.BilinearRelationAttention(s.feature_dim, s.dim, s.rank),
+        cb.BilinearRelationAttention(s.feature_dim, s.dim, s.rank, heads=2),
         (_queries(s), _features(s)),
     ),
     "BilinearRegionAttention": lambda s: (
         cb.BilinearRegionAttention(s.feature_dim, s.dim, s.rank, s.heads),
         (_queries(s), _features(s)),
     ),
-    "CoAttention": lambda s: (cb.CoAttention(s.rank, s.dim), (_queries(s), _candidates(s))),
+    "CoAttention": lambda s: (
+        cb.CoAttention(s.rank, s.dim, heads=2),
+        (_queries(s), _candidates(s)),
+    ),
     "SigsoftmaxAdaptiveAttention": lambda s: (
         cb.SigsoftmaxAdaptiveAttention(s.rank, s.dim),
         (_queries(s), _candidates(s)),
     ),
-    "sigsoftmax": lambda s: (cb.sigsoftmax, (_activations(s.batch, s.groups, s.regions + 1),)),
+    "sigsoftmax": lambda s: (cb.sigsoftmax, (torch.randn(s.batch, s.groups, s.regions + 1),)),
     "GRUGELUDecoder": lambda s: (
         cb.GRUGELUDecoder(s.vocab_size, s.feature_dim, s.dim, s.dim),
         (_captions(s), _features(s).mean(1), torch.tanh),  # a stand-in for the attention
     ),
     "VisualSemanticEmbedding": lambda s: (_embedding_network(s), (_features(s), _captions(s))),
     "MaskedCrossEntropy": lambda s: (
-        cb.MaskedCrossEntropy(),
+        cb.MaskedCrossEntropy(label_smoothing=0.1),
         (_per_word(s, s.vocab_size), _captions(s)),
     ),
     "SCSTLoss": lambda s: (
@@ -115,10 +115,10 @@ CASES: dict[str, Case] = {
     ),
     "HingeVSELoss": lambda s: (
         cb.HingeVSELoss(),
-        (_activations(s.batch * s.groups, s.dim), _activations(s.batch * s.groups, s.dim)),
+        (torch.randn(s.batch * s.groups, s.dim), torch.randn(s.batch * s.groups, s.dim)),
     ),
     "AttentionLoss": lambda s: (
-        cb.AttentionLoss(s.vocab_size, range(0, s.vocab_size, 3), range(1, s.vocab_size, 3)),
+        cb.AttentionLoss(s.vocab_size, *(range(_FIRST_WORD + n, s.vocab_size, 3) for n in (0, 1))),
         (_per_word(s, s.regions + 1), _captions(s)),
     ),
     "CiderDReward": lambda s: (_cider(s), _samples(s)),

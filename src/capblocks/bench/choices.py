@@ -2,7 +2,8 @@
 
 import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import torch
@@ -18,8 +19,18 @@ T = TypeVar("T")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
-def choose_case(target: str | Callable[..., Any], inputs: Inputs | None) -> tuple[str, Case]:
-    """A target's name in the report, and its case."""
+def choose_cases(
+    targets: Sequence[str | Callable[..., Any]], inputs: Inputs | None
+) -> dict[str, Case]:
+    """Each target's case by its name in the report, which is numbered if it is taken."""
+    cases: dict[str, Case] = {}
+    for place, target in enumerate(targets, 1):
+        name, case = _choose_case(target, inputs)
+        cases[f"{name} ({place})" if name in cases else name] = case
+    return cases
+
+
+def _choose_case(target: str | Callable[..., Any], inputs: Inputs | None) -> tuple[str, Case]:
     if isinstance(target, str):
         if inputs is not None:
             raise InputError(f"{target} makes its own inputs; pass a module to give yours")
@@ -33,7 +44,18 @@ def choose_case(target: str | Callable[..., Any], inputs: Inputs | None) -> tupl
 
 
 def choose_size(size: str | Size) -> Size:
-    return size if isinstance(size, Size) else _choose("size", size, SIZES)[1]
+    """A name, changes to the medium size, or both: ``small,dim=128,regions=100``."""
+    if isinstance(size, Size):
+        return size
+    parts = size.replace(" ", "").split(",")
+    base = _choose("size", "medium" if "=" in parts[0] else parts.pop(0), SIZES)[1]
+    changes: dict[str, Any] = {}
+    for key, _, value in (part.partition("=") for part in parts):
+        dimension = _choose("dimension", key, {f.name: f for f in fields(Size)[1:]})[0]
+        if not value.isdecimal() or not int(value):
+            raise InputError(f"{dimension} must be a whole number above 0, got {value!r}")
+        changes[dimension] = int(value)
+    return replace(base, name=size, **changes) if changes else base
 
 
 def choose_dtype(dtype: str | torch.dtype) -> torch.dtype:
@@ -62,7 +84,7 @@ def choose_device(device: str | torch.device | None) -> torch.device:
 
 def _choose(kind: str, wanted: str, choices: Mapping[str, T]) -> tuple[str, T]:
     for name, choice in choices.items():
-        if name.lower() == re.sub("[-_]", "", wanted).lower():
+        if name.replace("_", "").lower() == re.sub("[-_]", "", wanted).lower():
             return name, choice
     raise InputError(f"unknown {kind} {wanted!r}; choose from {', '.join(choices)}")
 

@@ -1,7 +1,7 @@
 """Every figure for one workload."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import dataclass
 
 import torch
 
@@ -12,64 +12,71 @@ from capblocks.bench.timing import Timing, time_in_turns
 from capblocks.bench.workload import Workload
 
 
-def measure(
-    work: Workload,
-    name: str,
-    size: str,
-    dtype: str,
-    *,
-    device: torch.device,
-    ceilings: Ceilings,
-    compile: bool,
-    min_seconds: float,
-) -> Iterator[Row]:
-    """A row for the forward pass, and one for forward plus backward if there are gradients."""
-    passes: dict[str, Callable[..., object]] = {"forward": work.forward}
-    if work.has_backward:
-        passes["forward+backward"] = work.forward_backward
-    for direction, run in passes.items():
-        calls = {"eager": partial(run, work.module)}
-        flops, traffic = count_flops(calls["eager"]), work.least_traffic(calls["eager"]())
-        computing, moving = flops / ceilings.matmul[dtype], traffic / ceilings.bandwidth
-        if compile:
-            # After a few variants of one module, the compiler would quietly run the rest eagerly.
-            torch.compiler.reset()
-            calls["compiled"] = partial(run, torch.compile(work.module, dynamic=False))
-        timings, not_compiled = _time(calls, device, min_seconds)
-        measured = {
-            mode: Measured(
-                timing.median,
-                timing.spread,
-                timing.first_call,
-                peak_memory(calls[mode], device),
-                ceiling_share=max(computing, moving) / timing.median,
+@dataclass(frozen=True)
+class Meter:
+    """What all the rows of one report share."""
+
+    device: torch.device
+    ceilings: Ceilings
+    min_seconds: float
+
+    def rows(
+        self,
+        name: str,
+        size: str,
+        dtype: str,
+        work: Workload,
+        *,
+        first: Workload | None,
+        compile: bool,
+    ) -> Iterator[Row]:
+        """A row for each pass of ``work``, with its speed-up over the same pass of ``first``."""
+        for direction in work.passes:
+            calls = {"eager": work.eager(direction)}
+            flops, traffic = count_flops(calls["eager"]), work.least_traffic(calls["eager"]())
+            computing = flops / self.ceilings.matmul[dtype]
+            moving = traffic / self.ceilings.bandwidth
+            if compile:
+                calls["compiled"] = work.compiled(direction)
+            rivals = {}
+            if first not in (None, work) and direction in first.passes:
+                rivals["first"] = first.eager(direction)
+            timings, not_compiled = self._time(calls | rivals)
+            reference = timings["eager"] if first is work else timings.pop("first", None)
+            measured = {
+                mode: Measured(
+                    timing.median,
+                    timing.spread,
+                    timing.first_call,
+                    peak_memory(calls[mode], self.device),
+                    ceiling_share=max(computing, moving) / timing.median,
+                    speedup=reference.median / timing.median if reference else None,
+                )
+                for mode, timing in timings.items()
+            }
+            yield Row(
+                name,
+                size,
+                dtype,
+                direction,
+                flops,
+                traffic,
+                bound="matmul" if computing > moving else "bandwidth",
+                eager=measured["eager"],
+                compiled=measured.get("compiled"),
+                not_compiled=not_compiled,
+                graphed=measured.get("graphed"),
             )
-            for mode, timing in timings.items()
-        }
-        yield Row(
-            name,
-            size,
-            dtype,
-            direction,
-            flops,
-            traffic,
-            bound="matmul" if computing > moving else "bandwidth",
-            eager=measured["eager"],
-            compiled=measured.get("compiled"),
-            not_compiled=not_compiled,
-        )
 
-
-def _time(
-    calls: dict[str, partial[object]], device: torch.device, min_seconds: float
-) -> tuple[dict[str, Timing], str | None]:
-    """The timings, and why there is none for the compiled form, if there isn't."""
-    reason = "skipped"
-    if "compiled" in calls:
-        try:
-            return time_in_turns(calls, device, min_seconds=min_seconds), None
-        except torch._dynamo.exc.TorchDynamoException as error:
-            first_line = str(error).partition("\n")[0]
-            missing = "InvalidCxxCompiler" in str(error)
-            reason = "no C++ compiler" if missing else f"failed: {first_line}"
-    return time_in_turns({"eager": calls["eager"]}, device, min_seconds=min_seconds), reason
+    def _time(self, calls: dict[str, Callable[[], object]]) -> tuple[dict[str, Timing], str | None]:
+        """The timings, and why there is none for the compiled form, if there isn't."""
+        reason = "skipped"
+        if "compiled" in calls:
+            try:
+                return time_in_turns(calls, self.device, min_seconds=self.min_seconds), None
+            except Exception as error:  # one that isn't the compiler's is raised again below
+                first_line = str(error).partition("\n")[0]
+                missing = "InvalidCxxCompiler" in str(error)
+                reason = "no C++ compiler" if missing else f"failed: {first_line}"
+        others = {mode: call for mode, call in calls.items() if mode != "compiled"}
+        return time_in_turns(others, self.device, min_seconds=self.min_seconds), reason

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch._C._profiler import _EventType
 
 
 def peak_memory(function: Callable[[], object], device: torch.device | str) -> int:
@@ -50,6 +49,6 @@ def _cpu_peak(function: Callable[[], object]) -> int:
 
 def _allocations(events: Iterable[Any]) -> Iterator[Any]:
     for event in events:
-        if event.tag == _EventType.Allocation and event.extra_fields.device.type == "cpu":
+        if event.tag.name == "Allocation" and event.extra_fields.device.type == "cpu":
             yield event
         yield from _allocations(event.children)

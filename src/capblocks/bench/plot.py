@@ -1,19 +1,19 @@
-"""A report as a picture."""
-
-from __future__ import annotations
+"""Results as a picture."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from capblocks.bench.results import Results
 from capblocks.bench.table import describe_setup
 from capblocks.errors import InputError, import_extra
 from capblocks.files import replacing
 from capblocks.outputs import Kind, check_output
 
-if TYPE_CHECKING:
-    from capblocks.bench.results import Report
-
-_STYLES = {"eager": ("#0072b2", "o", -0.18), "compiled": ("#d55e00", "D", 0.18)}
+_STYLES = {
+    "eager": ("#0072b2", "o", -0.27),
+    "compiled": ("#d55e00", "D", 0),
+    "graphed": ("#009e73", "s", 0.27),
+}
 _INCHES_A_ROW = 0.24
 _CREATOR = "A plot drawn by capblocks.bench"
 
@@ -28,10 +28,10 @@ def check_plot_path(path: Path) -> None:
     check_output(path, Kind("a plot", lambda plot: _CREATOR.encode() in plot.read_bytes()))
 
 
-def save_plot(report: Report, path: Path) -> None:
+def save_plot(results: Results, path: Path) -> None:
     """One line for each row: its time on the left, its share of the ceiling on the right."""
     check_plot_path(path)
-    rows = report.rows
+    rows = results.rows
     figure = _new_figure(figsize=(11, 1.6 + _INCHES_A_ROW * len(rows)), layout="constrained")
     times, shares = figure.subplots(1, 2, sharey=True)
     for mode, (color, marker, offset) in _STYLES.items():
@@ -41,7 +41,7 @@ def save_plot(report: Report, path: Path) -> None:
         ys, measured = list(found), found.values()
         medians, errors = [1e3 * m.median for m in measured], [500 * m.spread for m in measured]
         times.errorbar(medians, ys, xerr=errors, fmt=marker, ms=4, color=color, label=mode)
-        shares.barh(ys, [100 * m.ceiling_share for m in measured], height=0.36, color=color)
+        shares.barh(ys, [100 * m.ceiling_share for m in measured], height=0.27, color=color)
 
     labels = [f"{row.name}  {row.size}, {row.dtype}, {row.direction}" for row in rows]
     times.set_yticks(range(len(rows)), labels, fontsize=8)
@@ -55,8 +55,8 @@ def save_plot(report: Report, path: Path) -> None:
         axes.set_axisbelow(True)
         for y in range(0, len(rows), 2):
             axes.axhspan(y - 0.5, y + 0.5, color="0.95", zorder=0)
-    figure.legend(loc="outside lower right", ncols=2, frameon=False)
-    figure.suptitle(describe_setup(report), fontsize=10)
+    figure.legend(loc="outside lower right", ncols=3, frameon=False)
+    figure.suptitle(describe_setup(results), fontsize=10)
     try:
         with replacing(path) as draft:
             kind = path.suffix[1:].lower()

@@ -1,12 +1,9 @@
 """What a benchmark finds."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from capblocks.bench.plot import save_plot
 from capblocks.bench.sizes import Size
-from capblocks.bench.table import format_table
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class Measured:
     first_call: float  # for the compiled form, mostly compiling
     peak_memory: int  # bytes
     ceiling_share: float  # the least time that the ceilings allow, over the median
+    speedup: float | None = None  # over the first of several targets, run eagerly
 
 
 @dataclass(frozen=True)
@@ -42,24 +40,14 @@ class Row:
     eager: Measured
     compiled: Measured | None
     not_compiled: str | None  # why not
+    graphed: Measured | None = None  # replayed as a CUDA graph
 
 
-@dataclass(frozen=True, repr=False)
-class Report:
-    """The rows, with what they were measured on. Print it for a table."""
+@dataclass(frozen=True)
+class Results:
+    """The rows, with what they were measured on."""
 
     environment: dict[str, Any]
     ceilings: Ceilings
     sizes: list[Size]
     rows: list[Row]
-
-    def __repr__(self) -> str:
-        return format_table(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything, ready for ``json.dumps``."""
-        return asdict(self)
-
-    def plot(self, path: str | Path) -> None:
-        """Draw the times and ceiling shares, in the format that the file's suffix names."""
-        save_plot(self, Path(path))

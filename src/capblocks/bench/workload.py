@@ -3,7 +3,8 @@
 import copy
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,13 +19,14 @@ _MOST_COPIES = 256
 class Workload:
     """Copies of a module and its inputs, with their floating-point tensors in ``dtype``.
 
-    Successive calls rotate through enough copies of the inputs to fill ``rotated_bytes``, so that
-    a call doesn't find them in a cache. Both passes take ``self.module`` or a compiled form of it.
+    The backward pass reaches every floating-point input, so that any two modules are given the
+    same work. Successive calls rotate through enough copies of the inputs to fill
+    ``rotated_bytes``, so that a call doesn't find them in a cache.
 
     Example:
         >>> work = Workload(nn.Linear(4, 2), (torch.ones(3, 4),), "cpu", torch.float32)
-        >>> [tuple(x.shape) for x in work.forward_backward(work.module)]  # output, then gradients
-        [(3, 2), (2, 4), (2,)]
+        >>> [tuple(x.shape) for x in work.eager("forward+backward")()]  # output, then gradients
+        [(3, 2), (3, 4), (2, 4), (2,)]
     """
 
     def __init__(
@@ -37,10 +39,9 @@ class Workload:
         rotated_bytes: int = 0,
     ) -> None:
         def placed(x: Tensor) -> Tensor:
-            own = x.detach().to(device, dtype if x.is_floating_point() else x.dtype, copy=True)
-            return own.requires_grad_(x.requires_grad)
+            return x.detach().to(device, dtype if x.is_floating_point() else x.dtype, copy=True)
 
-        self.module = module
+        self.module, self._inputs = module, inputs
         self._parameters: list[Tensor] = []
         self._table_bytes = 0
         if isinstance(module, nn.Module):
@@ -49,42 +50,66 @@ class Workload:
             tables = {part.weight for part in module.modules() if isinstance(part, nn.Embedding)}
             self._table_bytes = _bytes(list(tables))
 
-        first = map_tensors(placed, inputs)
-        self._input_bytes = _bytes(first)
+        given = tensors_of(inputs)
+        self._input_bytes = _bytes(first := [placed(x) for x in given])
         count = min(math.ceil(rotated_bytes / max(1, self._input_bytes)), _MOST_COPIES)
-        copies = [first, *(map_tensors(placed, first) for _ in range(count - 1))]
-        self._rotation = itertools.cycle([(each, self._leaves(each)) for each in copies])
+        copies = [first, *([placed(x) for x in first] for _ in range(count - 1))]
+        self._rotation = itertools.cycle(copies)
 
-        with torch.enable_grad():
-            outputs = tensors_of(_call(self.module, first))
+        self._take_gradients = [x.is_floating_point() for x in given]
+        try:
+            outputs, leaves = self._tracked(self.module, first)
+        except RuntimeError:  # it writes to an input, or has no derivative for one
+            self._take_gradients = [x.requires_grad for x in given]
+            outputs, leaves = self._tracked(self.module, first)
         self._output_grads = [torch.randn_like(x) if x.requires_grad else None for x in outputs]
-        self.has_backward = bool(self._leaves(first)) and any(x.requires_grad for x in outputs)
+        self.passes = dict[str, Callable[..., Any]](forward=self._forward)
+        if leaves and any(x.requires_grad for x in outputs):
+            self.passes["forward+backward"] = self._forward_backward
 
-    def forward(self, module: Callable[..., Any]) -> Any:
-        """The outputs, as in inference."""
-        with torch.no_grad():
-            return _call(module, next(self._rotation)[0])
+    def eager(self, direction: str) -> Callable[[], Any]:
+        """One of the ``passes``, as a function that takes no arguments."""
+        return self._rotating(partial(self.passes[direction], self.module))
 
-    def forward_backward(self, module: Callable[..., Any]) -> list[Tensor]:
-        """The outputs, and gradients for the parameters and inputs that require them."""
-        inputs, leaves = next(self._rotation)
-        with torch.enable_grad():
-            outputs = tensors_of(_call(module, inputs))
-        both = zip(outputs, self._output_grads, strict=True)
-        roots, grads = zip(*(pair for pair in both if pair[1] is not None), strict=True)
-        return [*outputs, *torch.autograd.grad(roots, leaves, grads, allow_unused=True)]
+    def compiled(self, direction: str) -> Callable[[], Any]:
+        # After a few variants of one module, the compiler would quietly run the rest eagerly.
+        torch.compiler.reset()
+        module = torch.compile(self.module, dynamic=False)
+        return self._rotating(partial(self.passes[direction], module))
 
     def least_traffic(self, results: Any) -> int:
         """The bytes that a pass must move: each operand read once, each result written once."""
         # Only a few rows of an embedding table are read.
         return self._input_bytes + _bytes(self._parameters) - self._table_bytes + _bytes(results)
 
-    def _leaves(self, inputs: Inputs) -> list[Tensor]:
-        return [x for x in (*tensors_of(inputs), *self._parameters) if x.requires_grad]
+    def _rotating(self, function: Callable[..., Any]) -> Callable[[], Any]:
+        return lambda: function(*next(self._rotation))
 
+    @torch.no_grad()
+    def _forward(self, module: Callable[..., Any], *tensors: Tensor) -> Any:
+        return self._call(module, tensors)
 
-def _call(module: Callable[..., Any], inputs: Inputs) -> Any:
-    return module(**inputs) if isinstance(inputs, dict) else module(*inputs)
+    def _forward_backward(self, module: Callable[..., Any], *tensors: Tensor) -> list[Tensor]:
+        outputs, leaves = self._tracked(module, tensors)
+        both = zip(outputs, self._output_grads, strict=True)
+        roots, grads = zip(*(pair for pair in both if pair[1] is not None), strict=True)
+        gradients = torch.autograd.grad(roots, leaves, grads, allow_unused=True)
+        return [x.detach() for x in tensors_of([outputs, gradients])]
+
+    @torch.enable_grad()
+    def _tracked(
+        self, module: Callable[..., Any], tensors: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs, and the inputs and parameters that take gradients."""
+        pairs = zip(tensors, self._take_gradients, strict=True)
+        inputs = [x.detach().requires_grad_(takes) for x, takes in pairs]
+        leaves = [x for x in (*inputs, *self._parameters) if x.requires_grad]
+        return tensors_of(self._call(module, inputs)), leaves
+
+    def _call(self, module: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        remaining = iter(tensors)
+        inputs = map_tensors(lambda _: next(remaining), self._inputs)
+        return module(**inputs) if isinstance(inputs, dict) else module(*inputs)
 
 
 def _bytes(tree: Any) -> int:

@@ -15,7 +15,8 @@ def bench(
         Argument(
             metavar="[BLOCK]...",
             help="Blocks, losses or rewards, or package.module:function for your own. With none, "
-            "all are timed, at the small size and uncompiled.",
+            "all are timed, at the small size and uncompiled. With several, each is compared with "
+            "the first.",
         ),
     ] = None,
     device: Annotated[
@@ -23,7 +24,10 @@ def bench(
     ] = None,
     size: Annotated[
         list[str] | None,
-        Option(help="tiny, small, medium or large; repeatable. By default, small and medium."),
+        Option(
+            help="tiny, small, medium or large, with any changes, as in small,dim=128,regions=100; "
+            "repeatable. By default, small and medium."
+        ),
     ] = None,
     dtype: Annotated[
         list[str] | None,
