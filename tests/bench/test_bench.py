@@ -9,6 +9,7 @@ from capblocks.bench import CASES, SIZES, Size, Timing, bench, measure, run
 from capblocks.bench.cases import SLOW_TO_COMPILE
 from capblocks.bench.workload import Workload
 from capblocks.errors import InputError
+from capblocks.tuned import watching
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 MATMUL, BANDWIDTH = 1e10, 1e9
@@ -36,7 +37,7 @@ def compiled(monkeypatch):
 def test_every_exported_block_loss_and_reward_has_a_case():
     exported = {name: getattr(capblocks, name) for name in capblocks.__all__}
     modules = {n for n, x in exported.items() if isinstance(x, type) and issubclass(x, nn.Module)}
-    modules.remove("Ensemble")  # it only wraps models
+    modules -= {"Ensemble", "Attention"}  # a wrapper of models, and an abstract class
     assert CASES.keys() == modules | {"sigsoftmax"}
     assert SLOW_TO_COMPILE.issubset(CASES)
     for name in modules:
@@ -170,7 +171,16 @@ def test_without_a_compiler_the_rest_still_works():
 def test_compiled_beside_eager_on_a_gpu():
     report = quick("AoABlock", device="cuda", sizes=["small"], compile=True)
     assert [row.not_compiled for row in report.rows] == [None, None]
+    assert all(row.graphed.median > 0 for row in report.rows)
     assert torch.cuda.get_device_name() in str(report)
+
+
+@pytest.mark.usefixtures("known_ceilings")
+def test_without_pytorchs_private_hook_only_the_ceiling_is_missing(monkeypatch):
+    monkeypatch.setattr(watching, "find", lambda name: None)
+    report = quick("AoABlock", sizes=["tiny"])
+    assert {(row.flops, row.bound, row.eager.ceiling_share) for row in report.rows} == {(None,) * 3}
+    assert str(report).splitlines()[3].split() == ["size", "dtype", "pass", "eager", "ms", "MB"]
 
 
 @pytest.mark.usefixtures("known_ceilings")

@@ -6,25 +6,38 @@ from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
+from capblocks.tuned.watching import watching
 
-def count_flops(function: Callable[[], object]) -> int:
+
+def count_flops(function: Callable[[], object]) -> int | None:
     """The floating-point operations in one call's matrix products and convolutions.
 
     A multiply-add counts as two. The call runs uncompiled, and without the fused attention and
-    oneDNN operations that would hide their products.
+    oneDNN operations that would hide their products. It gives ``None`` if this release of
+    PyTorch doesn't let its operations be seen.
 
     Example:
         >>> count_flops(lambda: torch.ones(2, 3) @ torch.ones(3, 5))
         60
     """
-    counter = _Counter()
+    counts = []
+
+    # FlopCounterMode has the same formulas, but ``autograd.grad`` trips over its module hooks.
+    def run(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with _onednn(True):  # a bfloat16 product would crawl without it
+            result = operation(*args, **kwargs)
+        if formula := flop_registry.get(operation.overloadpacket):
+            counts.append(formula(*args, **kwargs, out_val=result))
+        return result
+
+    if (counter := watching(run)) is None:
+        return None
     uncompiled = torch.compiler.set_stance("force_eager")
     with uncompiled, sdpa_kernel(SDPBackend.MATH), _onednn(False), counter:
         function()
-    return counter.flops
+    return sum(counts)
 
 
 @contextmanager
@@ -36,24 +49,3 @@ def _onednn(enabled: bool) -> Iterator[None]:
         yield
     finally:
         backend.enabled = before
-
-
-class _Counter(TorchDispatchMode):
-    """FlopCounterMode's formulas, without its module hooks, which ``autograd.grad`` trips over."""
-
-    flops = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        formula = flop_registry.get(func.overloadpacket)
-        if formula is None and torch.is_inference_mode_enabled():
-            with self:  # in this mode, operations such as linear arrive whole
-                result = func.decompose(*args, **kwargs)
-            if result is not NotImplemented:
-                return result
-        if formula is None:
-            return func(*args, **kwargs)
-        with _onednn(True):  # a bfloat16 product would crawl without it
-            result = func(*args, **kwargs)
-        self.flops += formula(*args, **kwargs, out_val=result)
-        return result

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -34,8 +35,9 @@ class Meter:
         for direction in work.passes:
             calls = {"eager": work.eager(direction)}
             flops, traffic = count_flops(calls["eager"]), work.least_traffic(calls["eager"]())
-            computing = flops / self.ceilings.matmul[dtype]
-            moving = traffic / self.ceilings.bandwidth
+            bound, least = self._least_time(flops, traffic, dtype)
+            if self.device.type == "cuda" and (graphed := work.graphed(direction)):
+                calls["graphed"] = graphed
             if compile:
                 calls["compiled"] = work.compiled(direction)
             rivals = {}
@@ -48,8 +50,8 @@ class Meter:
                     timing.median,
                     timing.spread,
                     timing.first_call,
-                    peak_memory(calls[mode], self.device),
-                    ceiling_share=max(computing, moving) / timing.median,
+                    None if mode == "graphed" else peak_memory(calls[mode], self.device),
+                    ceiling_share=least and least / timing.median,
                     speedup=reference.median / timing.median if reference else None,
                 )
                 for mode, timing in timings.items()
@@ -61,12 +63,21 @@ class Meter:
                 direction,
                 flops,
                 traffic,
-                bound="matmul" if computing > moving else "bandwidth",
+                bound,
                 eager=measured["eager"],
                 compiled=measured.get("compiled"),
                 not_compiled=not_compiled,
                 graphed=measured.get("graphed"),
             )
+
+    def _least_time(
+        self, flops: int | None, traffic: int, dtype: str
+    ) -> tuple[Literal["matmul", "bandwidth"] | None, float | None]:
+        """The ceiling that allows less, and the time that it allows."""
+        if flops is None:
+            return None, None
+        computing, moving = flops / self.ceilings.matmul[dtype], traffic / self.ceilings.bandwidth
+        return "matmul" if computing > moving else "bandwidth", max(computing, moving)
 
     def _time(self, calls: dict[str, Callable[[], object]]) -> tuple[dict[str, Timing], str | None]:
         """The timings, and why there is none for the compiled form, if there isn't."""

@@ -41,7 +41,7 @@ def save_plot(results: Results, path: Path) -> None:
         ys, measured = list(found), found.values()
         medians, errors = [1e3 * m.median for m in measured], [500 * m.spread for m in measured]
         times.errorbar(medians, ys, xerr=errors, fmt=marker, ms=4, color=color, label=mode)
-        shares.barh(ys, [100 * m.ceiling_share for m in measured], height=0.27, color=color)
+        shares.barh(ys, [100 * (m.ceiling_share or 0) for m in measured], height=0.27, color=color)
 
     labels = [f"{row.name}  {row.size}, {row.dtype}, {row.direction}" for row in rows]
     times.set_yticks(range(len(rows)), labels, fontsize=8)

@@ -21,8 +21,8 @@ class Measured:
     median: float
     spread: float  # the interquartile range
     first_call: float  # for the compiled form, mostly compiling
-    peak_memory: int  # bytes
-    ceiling_share: float  # the least time that the ceilings allow, over the median
+    peak_memory: int | None  # bytes; a graph's is set aside beforehand, so it has none
+    ceiling_share: float | None  # the least time that the ceilings allow, over the median
     speedup: float | None = None  # over the first of several targets, run eagerly
 
 
@@ -34,9 +34,9 @@ class Row:
     size: str
     dtype: str
     direction: str  # "forward" or "forward+backward"
-    flops: int
+    flops: int | None  # None if they can't be counted
     bytes: int
-    bound: Literal["matmul", "bandwidth"]  # the ceiling that allows less
+    bound: Literal["matmul", "bandwidth"] | None  # the ceiling that allows less
     eager: Measured
     compiled: Measured | None
     not_compiled: str | None  # why not

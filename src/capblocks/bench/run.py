@@ -50,6 +50,8 @@ def bench(
 ) -> Report:
     """Time blocks or your own modules, forward and with backward, eager beside compiled.
 
+    On CUDA, each pass is also replayed as a CUDA graph.
+
     Args:
         targets: Each is the name of a block, loss or reward; a function from a :class:`Size` to
             ``(module, inputs)``, or its ``"package.module:function"``; or, with ``inputs``, any

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from capblocks.bench.cases import Inputs
 from capblocks.ops.trees import map_tensors, tensors_of
+from capblocks.tuned import Replayed
 
 _MOST_COPIES = 256
+_CALLS_BEFORE_REPLAY = 3
 
 
 class Workload:
@@ -76,6 +78,16 @@ class Workload:
         torch.compiler.reset()
         module = torch.compile(self.module, dynamic=False)
         return self._rotating(partial(self.passes[direction], module))
+
+    def graphed(self, direction: str) -> Callable[[], Any] | None:
+        """``None`` for a pass that can't be replayed as a CUDA graph."""
+        buffers = self.module.buffers if isinstance(self.module, nn.Module) else list
+        function = partial(self.passes[direction], self.module)
+        replayed = Replayed(function, changes=buffers, name=type(self.module).__name__)
+        call = self._rotating(replayed)
+        for _ in range(_CALLS_BEFORE_REPLAY):
+            call()
+        return call if replayed.graphs else None
 
     def least_traffic(self, results: Any) -> int:
         """The bytes that a pass must move: each operand read once, each result written once."""
