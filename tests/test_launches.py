@@ -1,0 +1,21 @@
+"""On a GPU a step waits for its kernel launches, so their number is held down."""
+
+import pytest
+
+from benchmarks.launches import launches_row
+from benchmarks.rows import ALL
+
+MOST_KERNELS = {
+    "aoanet-xe": 1400,
+    "aoanet-scst": 2400,
+    "aoanet-beam5": 1200,
+    "context-aware-xe": 4000,
+}
+ROWS = [row for row in ALL if row[0] in MOST_KERNELS]
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
+def test_a_step_launches_few_kernels_and_never_waits(row):
+    counts = launches_row(*row, sides=["ours"])
+    assert counts["syncs_by_operation"] == {}
+    assert counts["kernels"] <= MOST_KERNELS[row[0]]
