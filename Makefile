@@ -4,8 +4,10 @@ TORCH ?= torch==2.13.0
 # timm needs torchvision, which must match its torch, so its tests have an environment of their own.
 TORCHVISION ?= torch==2.14.1 torchvision==0.29.1
 BIN := .venv/bin
+RESULTS ?= benchmarks/results
+GPU_STAGES := gpu-headline gpu-train gpu-pairs gpu-tests gpu-rest
 
-.PHONY: demo test test-timm lint docs benchmarks gpu
+.PHONY: demo test test-timm lint docs benchmarks gpu $(GPU_STAGES)
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -28,14 +30,29 @@ docs: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/sphinx-build -W -q -b doctest -d docs/_build/trees docs docs/_build/doctest
 
 benchmarks: .venv/installed-dev
-	$(BIN)/python -m benchmarks --device cpu --json benchmarks/results/cpu.json
+	$(BIN)/python -m benchmarks --device cpu --json $(RESULTS)/cpu.json
 	$(BIN)/python -m benchmarks.report
 
-# Installs nothing, so it works offline with the torch that a GPU machine already has.
-gpu: export PYTHONPATH := $(CURDIR)/src
+# Installs nothing, so it works offline with the torch that a GPU machine already has. The stages
+# that tell the most come first. Each has a process and a file of its own, so a failure ends no other.
 gpu:
-	$(PYTHON) -m pytest -q -m cuda tests
-	$(PYTHON) -m benchmarks --device cuda --seconds 0.5 --json benchmarks/results/cuda.json
+	$(MAKE) --keep-going --jobs=1 $(GPU_STAGES)
+
+$(GPU_STAGES): export PYTHONPATH := $(CURDIR)/src
+TIME = $(PYTHON) -m benchmarks --device cuda --seconds 0.5 --json $(RESULTS)/$@.json
+HEADLINE := aoanet-xe aoanet-scst aoanet-beam5
+PAIRS := context-aware-xe relation-attention triton-against-compiled
+
+gpu-headline:
+	$(TIME) $(HEADLINE) $(HEADLINE:%=%-cuda-graph)
+gpu-train:
+	$(PYTHON) -m benchmarks.training --json $(RESULTS)/$@.json
+gpu-pairs:
+	$(TIME) $(PAIRS)
+gpu-tests:
+	$(PYTHON) -m pytest -q -m cuda --continue-on-collection-errors tests
+gpu-rest:
+	$(TIME) --skip $(HEADLINE) $(HEADLINE:%=%-cuda-graph) $(PAIRS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

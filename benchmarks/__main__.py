@@ -1,6 +1,7 @@
 """Time capblocks beside the baselines, or count the kernels that both would launch on a GPU."""
 
 import argparse
+import fnmatch
 import sys
 import traceback
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.contest import hold
+from benchmarks.contest import TIMINGS, hold
 from benchmarks.launches import COUNTED, launches_row
 from benchmarks.rows import ALL
 from benchmarks.workload import Workload, caption_source
@@ -18,18 +19,14 @@ from capblocks.files import read_json
 from capblocks.hardware import pick_device
 from capblocks.outputs import Kind, check_output, write_rows
 
-
-def results_file(name, key):
-    return Kind(f"a file of {name}", lambda path: all(key in row for row in read_json(path)))
-
-
-TIMINGS, COUNTS = results_file("timings", "seconds"), results_file("kernel counts", "kernels")
+COUNTS = Kind("a file of counts", lambda path: all("kernels" in row for row in read_json(path)))
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", help="names of rows, in the order to run them; by default, all")
+    add("rows", nargs="*", help="names or patterns, in the order to run them; by default, all")
+    add("--skip", nargs="+", default=[], metavar="ROW", help="names or patterns to leave out")
     add("--json", type=Path, metavar="FILE", help="write the rows here, as each is finished")
     add("--device", help="by default, the GPU if there is one")
     add("--dtype", choices=["float32", "bfloat16"], help="by default, each that isn't emulated")
@@ -38,11 +35,15 @@ def main(arguments=None):
     add("--by-operation", action="store_true", help="with --launches, print each operation's count")
     options = parser.parse_args(arguments)
     names = list(dict.fromkeys(name for name, *_ in ALL))
-    if unknown := set(options.rows).difference(names):
-        parser.error(f"no row is named {min(unknown)}; choose from {', '.join(names)}")
-    if options.launches:
-        names = [name for name in names if name.removesuffix("-other-sizes") in COUNTED]
-    chosen = [row for name in options.rows or names for row in ALL if row[0] == name]
+    for pattern in options.rows + options.skip:
+        if not fnmatch.filter(names, pattern):
+            parser.error(f"no row is named {pattern}; choose from {', '.join(names)}")
+    default = COUNTED if options.launches else names
+    wanted, skipped = (
+        dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(names, pattern))
+        for patterns in (options.rows or default, options.skip)
+    )
+    chosen = [row for name in wanted if name not in skipped for row in ALL if row[0] == name]
     kind, jobs = (COUNTS, _counts) if options.launches else (TIMINGS, _timings)
     if options.json:
         check_output(options.json, kind)
@@ -84,7 +85,7 @@ def _timings(chosen, options):
     def job(name, build, sizes, dtype):
         torch.manual_seed(0)
         workload = Workload(device, dtype, **sizes)
-        if not (contest := build(workload)):
+        if (workload.graphed and device.type != "cuda") or not (contest := build(workload)):
             return None
         row = hold(name, contest, workload, options.seconds, ceilings[dtype])
         print(_line(row), flush=True)

@@ -2,11 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
 from capblocks.bench import count_flops, peak_memory, time_in_turns
+from capblocks.files import read_json
+from capblocks.ops.trees import tensors_of
+from capblocks.outputs import Kind
+from capblocks.tuned import Replayed
 
+TIMINGS = Kind("a file of timings", lambda path: all("seconds" in row for row in read_json(path)))
 # Relative to the norm of the baseline's result.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 6e-2}
 
@@ -19,6 +25,7 @@ class Contest:
     results: Callable[[], tuple[list, list]]  # ours and the baseline's, with no randomness
     against: str = "conventional"
     compiled: Callable[[], object] | None = None  # the baseline under torch.compile
+    eager: Callable[[], object] | None = None  # our side, if `ours` replays it as a CUDA graph
     weigh_memory: bool = False
     tolerances: dict = field(default_factory=lambda: TOLERANCES)
 
@@ -39,7 +46,7 @@ def hold(name, contest, workload, seconds, ceiling):
     sides = {"ours": contest.ours, "baseline": contest.baseline, "compiled": contest.compiled}
     sides = {side: function for side, function in sides.items() if function}
     timings = time_in_turns(sides, device, min_seconds=seconds, min_rounds=3)
-    ours = timings["ours"].median
+    ours, flops = timings["ours"].median, count_flops(contest.eager or contest.ours)
     row = {
         "name": name,
         "work": contest.work,
@@ -50,7 +57,7 @@ def hold(name, contest, workload, seconds, ceiling):
         "disagreement": error,
         "seconds": {side: timing.median for side, timing in timings.items()},
         "spread": {side: timing.spread for side, timing in timings.items()},
-        "ceiling_share": count_flops(contest.ours) / ours / ceiling,
+        "ceiling_share": flops and flops / ours / ceiling,
     }
     if contest.compiled:
         row["speedup_over_compiled"] = timings["compiled"].median / ours
@@ -59,6 +66,16 @@ def hold(name, contest, workload, seconds, ceiling):
             side: peak_memory(sides[side], device) for side in ("ours", "baseline")
         }
     return row
+
+
+def replayed(function, *inputs, changes=None):
+    """``function(*inputs)`` as a CUDA graph, which has by then been checked against it."""
+    replay = Replayed(function, changes=changes)
+    for _ in range(3):
+        replay(*inputs)
+    if tensors_of(inputs)[0].is_cuda and not replay.graphs:
+        raise RuntimeError(f"there is no graph to time: {replay.refusal}")
+    return partial(replay, *inputs)
 
 
 def gradients(loss, parameters):

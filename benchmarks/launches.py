@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from benchmarks.pretend_gpu import CUDA_ONLY, FUSED, pretending
 from benchmarks.workload import Workload
 
-COUNTED = "aoanet-xe", "aoanet-scst", "aoanet-beam5", "context-aware-xe", "up-down-xe"
+COUNTED = "aoanet-xe", "aoanet-scst", "aoanet-beam5", "context-aware-xe"
+COUNTED += *(f"{name}-other-sizes" for name in COUNTED), "up-down-xe"
 WORDS = 20
 # These allocate or relabel memory, or do their work on the host.
 _FREE = re.compile(

@@ -1,94 +1,102 @@
-"""Rewrite the tables and the plot of docs/performance.md from benchmarks/results."""
+"""Rewrite the tables of docs/performance.md and the README from benchmarks/results."""
 
 import json
 import re
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-PLOT = PAGE.with_name("speedups.svg")
+ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "docs" / "performance.md", ROOT / "README.md"
 
-DEVICES, DTYPES = {"cpu": "CPU", "cuda": "GPU"}, ("float32", "bfloat16")
-COLUMNS = [(device, dtype) for device in DEVICES for dtype in DTYPES]
-MODELS = ("aoanet", "relation", "context", "cider", "scene", "score")
+# The rows that the README shows, with its words for them.
+HEADLINES = {
+    "aoanet-xe": "AoANet's cross-entropy step",
+    "aoanet-scst": "AoANet's SCST step",
+    "aoanet-beam5": "AoANet's beam search",
+    "context-aware-xe": "The second paper's training step",
+    "cider-reward": "The CIDEr-D reward",
+    "score": "Scoring",
+}
+GRAPHED = "-cuda-graph"
 
 
 def load():
     return [row for path in sorted(RESULTS.glob("*.json")) for row in json.loads(path.read_text())]
 
 
-def group_of(row):
-    if row["name"].endswith("-other-sizes"):
-        return "other-sizes"
-    return "models" if row["name"].startswith(MODELS) else "blocks"
-
-
 def table(header, lines):
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
 
 
-def by_work(rows):
-    works = {}
-    for row in rows:
-        works.setdefault((row["name"], row["work"]), {})[row["device"], row["dtype"]] = row
-    return works
+def machine(row):
+    facts = row["environment"]
+    cores = f", {facts['threads']} cores, {facts['cpu_capability']}"
+    return facts["hardware"] + cores * (row["device"] == "cpu")
 
 
-def speedups(rows):
-    def cell(row):
-        if row is None:
-            return "not measured"
-        milliseconds, share = 1e3 * row["seconds"]["ours"], row["ceiling_share"]
-        time = f"{milliseconds:,.0f}" if milliseconds >= 100 else f"{milliseconds:.3g}"
-        return f"**{row['speedup']:.2f}×** {time} ms" + f", {share:.0%}" * (share >= 0.005)
-
-    return table(
-        ["Row", "Work", *(f"{DEVICES[device]} {dtype}" for device, dtype in COLUMNS)],
-        [
-            [f"`{name}`", work, *(cell(cells.get(column)) for column in COLUMNS)]
-            for (name, work), cells in by_work(rows).items()
-        ],
-    )
+def by_machine(rows, header, labels, cell):
+    """A line for each distinct ``labels(row)``, and a column for each setting that was measured."""
+    places = {name: place for place, name in enumerate(HEADLINES)}
+    lines, columns = {}, {}
+    for row in sorted(rows, key=lambda row: places.get(eager_name(row), len(places))):
+        column = f"{machine(row)}, {row['dtype']}" + ", as a CUDA graph" * (GRAPHED in row["name"])
+        columns[column] = None
+        lines.setdefault(labels(row), {})[column] = cell(row)
+    body = [[*key, *(cells.get(column, "") for column in columns)] for key, cells in lines.items()]
+    return table([*header, *columns], body)
 
 
-def relation_details(rows):
-    return table(
-        ["Work", "Device", "Over the compiled equations", "Our memory", "The equations' memory"],
-        [
-            [
-                row["work"] + " (Triton)" * ("triton" in row["name"]),
-                f"{DEVICES[row['device']]} {row['dtype']}",
-                f"{row['speedup_over_compiled']:.1f}×",
-                *(f"{size / 1e6:,.0f} MB" for size in row["peak_bytes"].values()),
-            ]
-            for row in rows
-            if "peak_bytes" in row
-        ],
-    )
+def eager_name(row):
+    return row["name"].removesuffix(GRAPHED)
 
 
-def hardware(rows):
-    lines = []
-    for device, label in DEVICES.items():
-        facts = {row["dtype"]: row["environment"] for row in rows if row["device"] == device}
-        if not facts:
-            lines.append([label, *["not measured"] * 4])
-            continue
-        one = next(iter(facts.values()))
-        ceilings = [f"{x['matmul_ceiling'] / 1e9:,.0f} in {dtype}" for dtype, x in facts.items()]
-        threads = f", {one['threads']} cores, {one['cpu_capability']}" * (device == "cpu")
-        software = f"torch {one['torch']}, Python {one['python']}"
-        lines.append(
-            [label, one["hardware"] + threads, ", ".join(ceilings), software, one["captions"]]
+def rival(row):
+    return "plain PyTorch" if (name := row.get("against", "")) == "conventional" else name
+
+
+def figures(row):
+    milliseconds = 1e3 * row["seconds"]["ours"]
+    parts = [f"{milliseconds:,.0f} ms" if milliseconds >= 100 else f"{milliseconds:.3g} ms"]
+    if "speedup" in row:
+        parts[0] = f"**{row['speedup']:.2f}×** {parts[0]}"
+    if (row.get("ceiling_share") or 0) >= 0.005:
+        parts.append(f"{row['ceiling_share']:.0%}")
+    if "speedup_over_compiled" in row:
+        parts.append(f"{row['speedup_over_compiled']:.1f}× over compiled")
+    if "peak_bytes" in row:
+        parts.append(
+            " against ".join(f"{n / 1e6:,.0f}" for n in row["peak_bytes"].values()) + " MB"
         )
-    return table(["", "Hardware", "Matmul ceiling, GFLOP/s", "Software", "Captions"], lines)
+    return ", ".join(parts)
+
+
+def setups(rows):
+    lines = {}
+    for row in rows:
+        facts = row["environment"]
+        software = f"torch {facts['torch']}, Python {facts['python']}"
+        found = lines.setdefault(f"{machine(row)}: {software}", {})
+        if "matmul_ceiling" in facts:
+            ceiling = f"a matmul ceiling of {facts['matmul_ceiling'] / 1e9:,.0f} GFLOP/s"
+            found.setdefault("captions", facts["captions"])
+            found.setdefault(row["dtype"], f"{ceiling} in {row['dtype']}")
+    return "\n".join(f"- {'; '.join([line, *more.values()])}." for line, more in lines.items())
 
 
 def rendered(page, rows):
-    tables = {"hardware": hardware(rows), "relation": relation_details(rows)}
-    for group in "models", "other-sizes", "blocks":
-        tables[group] = speedups([row for row in rows if group_of(row) == group])
-    return with_tables(page, tables)
+    everything = by_machine(
+        rows,
+        ["Row", "Work", "Against"],
+        lambda row: (f"`{eager_name(row)}`", row["work"], rival(row)),
+        figures,
+    )
+    headlines = by_machine(
+        [row for row in rows if eager_name(row) in HEADLINES],
+        ["Speed-up of", "Against"],
+        lambda row: (HEADLINES[eager_name(row)], rival(row)),
+        lambda row: f"{row['speedup']:.1f}×",
+    )
+    return with_tables(page, {"setups": setups(rows), "rows": everything, "headlines": headlines})
 
 
 def with_tables(page, tables):
@@ -101,30 +109,6 @@ def with_tables(page, tables):
     )
 
 
-def plot(rows):
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    works = by_work(row for row in rows if group_of(row) == "models")
-    columns = [column for column in COLUMNS if any(column in cells for cells in works.values())]
-    figure = Figure((7.5, 0.42 * len(works) + 1.2), layout="constrained")
-    axes, height = figure.subplots(), 0.8 / len(columns)
-    for number, column in enumerate(columns):
-        ratios = {y: c[column]["speedup"] for y, c in enumerate(works.values()) if column in c}
-        positions = [y - 0.4 + (number + 0.5) * height for y in ratios]
-        widths, label = [x - 1 for x in ratios.values()], f"{DEVICES[column[0]]} {column[1]}"
-        bars = axes.barh(positions, widths, height, left=1, label=label)
-        axes.bar_label(bars, [f"{x:.1f}×" for x in ratios.values()], padding=2, fontsize=8)
-    names = [name + ", 100 regions" * ("100 regions" in work) for name, work in works]
-    axes.set_yticks(range(len(works)), names)
-    axes.set(xscale="log", xlabel="Speed-up over the baseline", ylim=(len(works) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter("{x:g}×")
-    axes.margins(x=0.1)
-    axes.legend(frameon=False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "0"}):
-        figure.savefig(PLOT, metadata={"Date": None})
-
-
 if __name__ == "__main__":
-    PAGE.write_text(rendered(PAGE.read_text("utf-8"), load()), "utf-8")
-    plot(load())
+    for path in PAGES:
+        path.write_text(rendered(path.read_text("utf-8"), load()), "utf-8")

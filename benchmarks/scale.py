@@ -14,12 +14,14 @@ import numpy as np
 COCO_IMAGES, CAPTIONS, REGIONS, WIDTH, WORDS = 123_287, 5, 36, 8, 27_000
 
 
-def generate(folder, images):
+def generate(folder, images, width=WIDTH, vocab_size=WORDS):
     random = np.random.default_rng(0)
-    frequencies = 1 / np.arange(1, WORDS + 1)
+    frequencies = 1 / np.arange(1, vocab_size + 1)
     lengths = 8 + random.geometric(0.28, images * CAPTIONS) - 1
-    words = random.choice(WORDS, lengths.sum(), p=frequencies / frequencies.sum())
-    spellings = np.array(["".join(chr(97 + int(d)) for d in str(n)) + "x" for n in range(WORDS)])
+    words = random.choice(vocab_size, lengths.sum(), p=frequencies / frequencies.sum())
+    spellings = np.array(
+        ["".join(chr(97 + int(d)) for d in str(n)) + "x" for n in range(vocab_size)]
+    )
     captions = np.split(spellings[words], lengths.cumsum()[:-1])
     content = {
         "images": [{"id": n, "file_name": f"{n:012}.jpg"} for n in range(images)],
@@ -31,7 +33,7 @@ def generate(folder, images):
     (folder / "captions.json").write_text(json.dumps(content))
     (folder / "features").mkdir()
     for n in range(images):
-        np.save(folder / "features" / f"{n}.npy", random.random((REGIONS, WIDTH), np.float32))
+        np.save(folder / "features" / f"{n}.npy", random.random((REGIONS, width), np.float32))
 
 
 def measure(folder):

@@ -28,6 +28,7 @@ class Workload:
     vocab_size: int = 9500
     ragged: bool = False
     words: int | None = None  # the length of each batch's longest caption; by default, as it comes
+    graphed: bool = False  # whether our side is replayed as a CUDA graph
     optimize: bool = True  # whether a training step includes the optimiser's
 
     def autocast(self):

@@ -85,6 +85,8 @@ def test_a_diagram_that_would_mislead_is_refused(text, message):
         diagrams.parse(text)
 
 
-def test_the_performance_tables_are_made_from_the_results():
-    page = report.PAGE.read_text("utf-8")
+@pytest.mark.parametrize("path", report.PAGES, ids=lambda path: path.name)
+def test_the_performance_tables_are_made_from_the_results(path):
+    page = path.read_text("utf-8")
+    assert "<!-- table: " in page
     assert report.rendered(page, report.load()) == page

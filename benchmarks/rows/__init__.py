@@ -18,7 +18,6 @@ ROWS = [
     *HEADLINE[4:],
     ("aoanet-beam5-to-the-limit", models.aoanet_beam5_to_the_limit),
     ("aoanet-beam5-one-image", models.aoanet_beam5_one_image),
-    ("aoanet-beam5-cuda-graph", models.aoanet_beam5_graphed),
     ("relation-attention-triton", blocks.relation_attention_triton),
     ("relation-attention-triton", partial(blocks.relation_attention_triton, regions=100)),
     ("triton-against-compiled", blocks.triton_against_compiled),
@@ -47,3 +46,9 @@ ROWS = [
 OTHER_SIZES = {"images": 7, "regions": 53, "vocab_size": 30_000, "ragged": True}
 ALL = [(name, build, {}) for name, build in ROWS]
 ALL += [(f"{name}-other-sizes", build, OTHER_SIZES) for name, build in HEADLINE]
+GRAPHED = [
+    *HEADLINE[:5],
+    ("aoanet-beam5-one-image", models.aoanet_beam5_one_image),
+    ("up-down-xe", models.up_down_xe),
+]
+ALL += [(f"{name}-cuda-graph", build, {"graphed": True}) for name, build in GRAPHED]

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import capblocks
-from benchmarks.contest import Contest, gradients
+from benchmarks.contest import Contest, gradients, replayed
 from benchmarks.conventional import aoa, context_aware
 from benchmarks.conventional.layers import linear, repeat
 from benchmarks.workload import CAPTIONS_PER_IMAGE as G
@@ -28,17 +28,17 @@ def passes(w, work, tensors, ours, theirs, compiled=None, **options):
 
     with torch.no_grad():
         # Random weights: the gradient of a plain sum is zero through a softmax or a norm.
-        weights = [w.randn(x.numel()).to(x.dtype) for x in run(ours)[:1]]
+        (weights,) = [w.randn(x.numel()).to(x.dtype) for x in run(ours)[:1]]
 
-    def timed(function):
+    def timed(function, weights=weights):
         outputs = run(function)
-        upstream = [weights[0].view(x.shape).to(x.dtype) for x in outputs]
+        upstream = [weights.view(x.shape).to(x.dtype) for x in outputs]
         return outputs, torch.autograd.grad(outputs, tensors, upstream)
 
     def outcome(function):
         return [torch.cat([x.flatten() for x in part]) for part in timed(function)]
 
-    return Contest(
+    contest = Contest(
         work,
         partial(timed, ours),
         partial(timed, theirs),
@@ -46,6 +46,10 @@ def passes(w, work, tensors, ours, theirs, compiled=None, **options):
         compiled=compiled and partial(timed, compiled),
         **options,
     )
+    if not w.graphed:
+        return contest
+    graph = replayed(contest.ours, weights, changes=list)
+    return replace(contest, ours=graph, eager=contest.ours, compiled=None, weigh_memory=False)
 
 
 def over_a_caption(w, block, features, mask):

@@ -7,15 +7,16 @@ from functools import partial
 
 import torch
 
-from benchmarks.contest import Contest, gradients
+from benchmarks.contest import Contest, gradients, replayed
 from benchmarks.conventional import decoding
 from benchmarks.conventional.aoa import AoAModel
 from benchmarks.conventional.cider import DictionaryCider
 from benchmarks.conventional.context_aware import ContextAwareModel
 from benchmarks.workload import FEATURE_DIM, references
-from capblocks import CiderDReward, CudaGraphed, beam_search, sample
+from capblocks import CiderDReward, beam_search, sample
 from capblocks.decoding.modes import evaluating
 from capblocks.models import AoANet, ContextAwareCaptioner, SceneGraphAoA
+from capblocks.ops.trees import tensors_of
 from capblocks.tokens import EOS
 from capblocks.training import CrossEntropyObjective, SelfCriticalObjective
 from examples.up_down import UpDown
@@ -41,41 +42,54 @@ def talkative(model):
     return model
 
 
-def training_step(w, model, loss):
-    """Both sides get the same fused optimiser, at a rate too low to change the work."""
-    optimizer = torch.optim.Adam(model.parameters(), 1e-8, fused=True)
+def updated_by(optimizer):
+    return tensors_of([list(optimizer.state), list(optimizer.state.values())])
 
-    def step():
+
+def training_steps(w, ours, theirs, *batch):
+    """A contest's sides, from each one's model and its loss for a batch.
+
+    Both get the same fused optimiser, at a learning rate too low to change the work.
+    """
+
+    def step(optimizer, loss, *batch):
         with w.autocast():
-            value = loss()
+            value = loss(*batch)
         value.backward()
         if w.optimize:
             optimizer.step()
         optimizer.zero_grad()
 
-    return step
+    adam = partial(torch.optim.Adam, lr=1e-8, fused=True, capturable=w.device.type == "cuda")
+    optimizer = adam(ours[0].parameters())
+    our_step = partial(step, optimizer, ours[1])
+    eager = partial(our_step, *batch)
+    sides = {
+        "ours": eager,
+        "baseline": partial(step, adam(theirs[0].parameters()), theirs[1], *batch),
+    }
+    if w.graphed:
+        graph = replayed(our_step, *batch, changes=partial(updated_by, optimizer))
+        sides |= {"ours": graph, "eager": eager}
+    return sides
 
 
-def outcome(w, model, loss):
+def outcome(w, model, loss, *batch):
     torch.manual_seed(0)
     with evaluating(model), w.autocast():
-        value = loss()
+        value = loss(*batch)
     return [value, gradients(value, model.parameters())]
 
 
 def cross_entropy(w, work, model, conventional, inputs):
-    network, captions = conventional(copy.deepcopy(model)), w.captions()
+    network, batch = conventional(copy.deepcopy(model)), (inputs, w.captions())
     objective = CrossEntropyObjective(model, label_smoothing=LABEL_SMOOTHING)
-    ours = model, lambda: objective(inputs, captions)["loss"]
-    theirs = (
-        network.model,
-        lambda: decoding.cross_entropy(network, inputs, captions, LABEL_SMOOTHING),
-    )
+    ours = model, lambda *batch: objective(*batch)["loss"]
+    theirs = network.model, lambda *batch: decoding.cross_entropy(network, *batch, LABEL_SMOOTHING)
     return Contest(
         f"{work}; {w.describe()} × 5 captions, {w.vocab_size:,} words",
-        training_step(w, *ours),
-        training_step(w, *theirs),
-        lambda: (outcome(w, *ours), outcome(w, *theirs)),
+        results=lambda: (outcome(w, *ours, *batch), outcome(w, *theirs, *batch)),
+        **training_steps(w, ours, theirs, *batch),
     )
 
 
@@ -117,10 +131,10 @@ def aoanet_scst(w):
         min_length=shortest,
     )
 
-    def ours():
+    def ours(inputs, index):
         return objective(inputs, None, index)["loss"]
 
-    def theirs(choose=decoding.multinomial):
+    def theirs(inputs, index, choose=decoding.multinomial):
         return decoding.self_critical(network, inputs, reward, index, SAMPLES, shortest, choose)
 
     def results():
@@ -128,30 +142,31 @@ def aoanet_scst(w):
         torch.manual_seed(0)
         with evaluating(model), w.autocast():
             drawn = sample(model, inputs, SAMPLES, min_length=shortest).tokens.flatten(0, 1)
-        replayed = outcome(w, network.model, lambda: theirs(lambda _, t: drawn[:, t]))
-        return outcome(w, model, ours), replayed
+        repeated = outcome(w, network.model, theirs, inputs, index, lambda _, t: drawn[:, t])
+        return outcome(w, model, ours, inputs, index), repeated
 
     return Contest(
         f"5 samples, greedy baseline, CIDEr-D; {w.describe()}, {w.vocab_size:,} words",
-        training_step(w, model, ours),
-        training_step(w, network.model, theirs),
-        results,
+        results=results,
+        **training_steps(w, (model, ours), (network.model, theirs), inputs, index),
     )
 
 
-def aoanet_beam5(w, graphed=False):
+def aoanet_beam5(w):
     model, inputs, words = talkative(aoanet(w)).eval(), w.inputs(), w.words or BEAM_WORDS
 
+    @w.autocast()
     def search(inputs):
         return beam_search(model, inputs, BEAMS, min_length=words)
 
-    ours = w.autocast()(partial(CudaGraphed(search) if graphed else search, inputs))
+    ours = replayed(search, inputs) if w.graphed else partial(search, inputs)
     theirs = w.autocast()(lambda: decoding.beam_search(AoAModel(model), inputs, BEAMS, words))
     return Contest(
         f"Captions of {words} words, limit 20; {w.describe()}, {w.vocab_size:,} words",
         ours,
         theirs,
         lambda: ([ours().scores.cpu()], [[score for score, _ in theirs()]]),
+        eager=partial(search, inputs),
     )
 
 
@@ -161,7 +176,3 @@ def aoanet_beam5_to_the_limit(w):
 
 def aoanet_beam5_one_image(w):
     return aoanet_beam5(replace(w, images=1, ragged=False))
-
-
-def aoanet_beam5_graphed(w):
-    return aoanet_beam5(w, graphed=True) if w.device.type == "cuda" else None
