@@ -3,6 +3,7 @@
 import pytest
 import torch
 from hypothesis import given, settings
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from capblocks import recurrence
 from tests.blocks import equations
@@ -71,3 +72,15 @@ def test_heads_must_divide_the_width(case):
 def test_causal_attention_needs_a_query_for_each_feature():
     with pytest.raises(ValueError, match=r"query must have shape \[3, 4, 8\], got \[3, 2, 8\]"):
         AOA_ATTENTION.build(BATCH, causal=True)(**AOA_ATTENTION.feed(BATCH))
+
+
+def test_the_math_kernel_gives_second_and_forward_mode_derivatives():
+    block = AOA_ATTENTION.build(BATCH)
+    query, features, mask = AOA_ATTENTION.feed(BATCH).values()
+
+    def hessian(function):
+        return torch.func.hessian(lambda q: function(block, q, features=features, mask=mask).sum())
+
+    with sdpa_kernel(SDPBackend.MATH):
+        actual = hessian(type(block).forward)(query)
+    assert_exact(actual, hessian(AOA_ATTENTION.literal)(query))
