@@ -53,7 +53,7 @@ def test_a_model_gives_the_same_logits(name):
 def test_a_run_that_stopped_within_an_epoch_goes_on(tmp_path):
     run = shutil.copytree(SAVED / "aoanet", tmp_path / "run")
     was, (first,) = read_json(run / "run.json")["identity"], read_json(run / "history.json")
-    settings = {name: value for name, value in was.items() if name in vars(Recipe())}
+    settings = {name: value for name, value in was.items() if name in Recipe.names()}
     options = {"dim": was["model.dim"], "heads": was["model.heads"]}
     train(SAVED / "data", run, preset="tiny", model_options=options, progress=False, **settings)
     kept, second = read_json(run / "history.json")
@@ -64,7 +64,7 @@ def test_a_run_that_stopped_within_an_epoch_goes_on(tmp_path):
 def test_a_run_that_stopped_while_training_its_reward_goes_on_as_it_would_have(tmp_path):
     run = shutil.copytree(SAVED / "multi-modal", tmp_path / "run")
     was = read_json(run / "run.json")["identity"]
-    settings = {name: value for name, value in was.items() if name in vars(Recipe())}
+    settings = {name: value for name, value in was.items() if name in Recipe.names()}
     options = {"dim": was["model.dim"], "heads": was["model.heads"]}
     train(SAVED / "data", run, preset="tiny", model_options=options, progress=False, **settings)
     *_, embedding, scst = read_json(run / "history.json")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from capblocks.errors import InputError
 
 FORMAT_VERSION = 2
 _DIGEST_LENGTH = 16
+_WAITS_FOR_A_READER = 0.01, 0.1, 0.5, 1, 2, 4, 8, 16
 
 
 @contextmanager
@@ -22,9 +24,20 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        _replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses while any program has the file open, as a virus scanner briefly does."""
+    for seconds in _WAITS_FOR_A_READER:
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:
+            time.sleep(seconds)
+    draft.replace(path)
 
 
 def json_text(value: Any, indent: int | None = 2) -> str:

@@ -27,7 +27,7 @@ EVALUATE = "evaluate earlier/run earlier/data --quiet"
         (f"{TRAIN} --set length_penalty=30", "from -5 to 5"),
         (f"{TRAIN} --set model.dim=0", "dim must be at least 1"),
         (f"{TRAIN} --set model.layers=-1", "layers must be at least 0"),
-        (f"{TRAIN} --set model.dropout=nan", "dropout must be at least 0"),
+        (f"{TRAIN} --set model.dropout=nan", "dropout must be a finite number"),
         (f"{TRAIN} --model context-aware --set model.region_rank=0", "at least 1"),
         (f"{TRAIN} --set model.dim=8000000000000", "out of memory; .*model.dim"),
         *((f"{CAPTION} --{x} {10**20}", "at most") for x in ("beams", "max-length", "batch-size")),

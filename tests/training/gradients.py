@@ -1,5 +1,6 @@
 """Each objective's gradient on one batch of unequal captions, however that batch is shared."""
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import torch
@@ -11,11 +12,13 @@ from capblocks.tokens import EOS
 from capblocks.training import (
     CrossEntropyObjective,
     EmbeddingObjective,
-    Recipe,
+    LoopSettings,
     SelfCriticalObjective,
 )
 from capblocks.training.corpus import Corpus
 from capblocks.training.learner import Learner
+from capblocks.training.optimizers import optimizer_of
+from capblocks.training.plan import Phase
 
 TEXTS = [
     ["a dog", "dog"],
@@ -57,6 +60,18 @@ def sample_by_image(model, inputs, samples, **options):
     return map_tensors(lambda *parts: torch.cat(parts), *drawn)
 
 
+def batch_on(device, indices):
+    return map_tensors(lambda tensor: tensor.to(device), CORPUS.batch(indices))
+
+
+@contextmanager
+def learning(objective, module, team, **settings):
+    sizes = {"items": 100, "epochs": 1, "batch_size": 1, "rate": 1e-2}
+    phase = Phase(name="", objective=objective.to(team.device), module=module, read=None, **sizes)
+    with optimizer_of(phase, 0.0) as optimizer:
+        yield Learner(phase, optimizer, LoopSettings(**settings), team)
+
+
 def flat_gradient(module):
     return torch.cat([p.grad.flatten() for p in module.parameters() if p.grad is not None]).cpu()
 
@@ -65,7 +80,7 @@ def flat_gradient(module):
 def plain_gradient(name, device="cpu"):
     """Samples differ between kinds of device, so compare it with a gradient from the same kind."""
     objective, module = build(name)
-    batch = map_tensors(lambda tensor: tensor.to(device), CORPUS.batch(range(len(CORPUS))))
+    batch = batch_on(device, range(len(CORPUS)))
     objective.to(device)(*batch)["loss"].backward()
     return flat_gradient(module)
 
@@ -73,6 +88,6 @@ def plain_gradient(name, device="cpu"):
 @patch("capblocks.training.objectives.sample", sample_by_image)
 def gradient_in_parts(name, team, parts):
     objective, module = build(name)
-    learner = Learner(objective, module, Recipe(precision="float32"), team)
-    learner.backward([CORPUS.batch(part) for part in parts])
+    with learning(objective, module, team, precision="float32") as learner:
+        learner.backward([batch_on(team.device, part) for part in parts])
     return flat_gradient(module)

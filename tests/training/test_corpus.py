@@ -8,7 +8,7 @@ def test_region_dropout_keeps_a_share_of_each_image_s_own_regions():
     corpus, seen = Corpus(items, None, min_count=1), set()
     torch.manual_seed(0)
     for _ in range(50):
-        features, mask, _ = corpus.batch([0, 1, 2], region_dropout=0.75).inputs
+        features, mask, _ = corpus.read([0, 1, 2], region_dropout=0.75)()[0].inputs
         assert mask.sum(1).tolist() == [1, 1, 5]
         assert len(features[2].unique()) == 5
         assert 1 <= features[1, 0] <= 4

@@ -15,7 +15,7 @@ from capblocks.models import MODELS, CaptionModel
 from capblocks.tokens import EOS
 from capblocks.training import train
 from capblocks.training.corpus import Corpus
-from capblocks.training.language_reward import language_reward
+from capblocks.training.rewards import language_reward
 from capblocks.viz import write_report
 from tests.text.samples import WRITTEN
 

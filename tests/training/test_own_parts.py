@@ -1,14 +1,21 @@
 """Training on a user's own `Dataset`, and a user's own captioner."""
 
+from functools import partial
+
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import TensorDataset
 
-from capblocks import Vocabulary
+from capblocks import CaptionPipeline, MultiModalReward, Vocabulary
 from capblocks.data.examples import collate_captions
 from capblocks.errors import InputError
+from capblocks.files import read_json
 from capblocks.inference import evaluate
+from capblocks.inference.loading import load_model
+from capblocks.tokens import PAD
 from examples.custom_captioner import AttentiveGRU
+from examples.pixels import Photos, PixelCaptioner
 from tests.data.samples import assert_same_weights, train_quickly
 
 TEXTS = ["a red dog runs", "two cats sleep", "the bus waits here", "one bird"]
@@ -106,3 +113,118 @@ def test_an_own_captioner_learns_through_all_phases_and_loads_again(tmp_path):
 def test_a_head_that_does_not_fit_the_vocabulary_is_refused(tmp_path):
     with pytest.raises(InputError, match="head has 99 outputs"):
         train_quickly({"train": TUPLES}, tmp_path, model=AttentiveGRU(99, 6))
+
+
+SCST = {"scst_epochs": 1, "xe_epochs": 2}
+
+
+def brevity(weight):
+    return lambda tokens, image_index: -weight * (tokens != PAD).sum(-1)
+
+
+def test_an_own_reward_is_learnt(tmp_path):
+    options = {"reward": brevity(1), "scst_epochs": 12, "scst_rate": 1e-2, "temperature": 1}
+    train_quickly({"train": TUPLES}, tmp_path, **options)
+    _, first, *_, last = read_json(tmp_path / "history.json")
+    assert last["train"]["reward"] > first["train"]["reward"] + 1
+
+
+def test_an_own_term_mixes_with_the_corpus_s_cider_d(tmp_path):
+    def mixed(cider, vocabulary):
+        def birds(tokens, image_index):
+            return torch.tensor(
+                [[1.0 + ("bird" in x) for x in r] for r in vocabulary.decode(tokens)]
+            )
+
+        return MultiModalReward(cider, lambda t, i: birds(t, i).to(t.device), 0.25)
+
+    for name, options in ("own", {"make_reward": mixed}), ("plain", {}):
+        train_quickly({"train": TUPLES}, tmp_path / name, **SCST, **options)
+    own, plain = (read_json(tmp_path / x / "history.json")[-1]["train"] for x in ("own", "plain"))
+    assert own["language"] == pytest.approx(plain["reward"])
+    assert own["reward"] == pytest.approx(0.25 * own["language"] + 0.75 * own["vision"])
+
+
+def test_a_run_knows_its_reward_and_its_optimiser(tmp_path):
+    train = partial(train_quickly, {"train": TUPLES}, tmp_path, **SCST)
+    train(reward=brevity(1), callbacks=[lambda event: event.kind == "epoch"])
+    for options, message in [
+        ({"reward": brevity(2)}, "reward's first scores"),
+        ({}, "reward = 'your own <lambda>', not 'cider'"),
+        ({"reward": brevity(1), "optimizer": "Adam"}, "optimizer = None"),
+        ({"reward": lambda tokens, index: index}, "reward must"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train(**options)
+    train(reward=brevity(1))
+    assert [entry["phase"] for entry in read_json(tmp_path / "history.json")] == [
+        "xe",
+        "xe",
+        "scst",
+    ]
+
+
+def test_an_optimiser_s_own_rate_falls_for_scst_which_starts_it_anew(tmp_path):
+    model, steps = AttentiveGRU(len(VOCABULARY), 6), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5, momentum=0.9)
+    optimizer.register_step_pre_hook(
+        lambda o, *_: steps.append((o.param_groups[0]["lr"], bool(o.state)))
+    )
+    options = {"schedule": "step", "warm_up": 0, "xe_rate": 1, "scst_rate": 0.25, **SCST}
+    train_quickly({"train": TUPLES}, tmp_path, model=model, optimizer=optimizer, **options)
+    assert steps == [(0.5, False), (0.5, True), (0.125, False)]
+
+
+@pytest.mark.parametrize("phase", ["xe", "embedding", "scst"])
+def test_a_callback_stops_any_phase_and_the_run_resumes(tmp_path, phase):
+    train = partial(train_quickly, {"train": TUPLES}, reward="multi-modal", xe_batch_size=2, **SCST)
+    seen = []
+    train(tmp_path / "run", callbacks=[seen.append, lambda event: event.phase == phase])
+    assert (seen[-1].phase, seen[-1].step) == (phase, 1)
+    assert_same_weights(train(tmp_path / "run"), train(tmp_path / "calm"))
+
+
+def test_a_backbone_learns_from_augmented_pixels_and_captions_photos(tmp_path):
+    captions, backbones = {}, []
+    for colour in "red", "green", "blue", "yellow":
+        Image.new("RGB", (48, 48), colour).save(tmp_path / f"{colour}.png")
+        captions[tmp_path / f"{colour}.png"] = [f"A {colour} wall."]
+    data = {"train": Photos(captions, augments=True), "val": Photos(captions)}
+    options = {"model": PixelCaptioner, "xe_epochs": 25, "patience": 25, "scst_epochs": 1}
+    options["callbacks"] = [lambda event: backbones.append(event.module.backbone[0].weight.clone())]
+    train_quickly(data, tmp_path / "run", **options)
+    assert not backbones[0].equal(backbones[-1])
+    pipeline = CaptionPipeline(tmp_path / "run", model_class=PixelCaptioner)
+    assert [[text] for text in pipeline(list(captions))] == list(captions.values())
+
+
+class TwoViews(AttentiveGRU):
+    def __init__(self, words, width=6):
+        super().__init__(words, width)
+
+    def encode(self, inputs):
+        return super().encode(inputs["views"][0] + inputs["views"][1] * inputs["scale"])
+
+
+def test_a_model_takes_any_tree_of_inputs(tmp_path):
+    items = [({"views": (f, f.double().numpy()), "scale": torch.ones(1, 1)}, t) for f, t in TUPLES]
+    options = {"xe_epochs": 25, "patience": 25, "scst_epochs": 1, "region_dropout": 0.5}
+    train_quickly({"train": items, "val": items}, tmp_path, model=TwoViews, **options)
+    captions, _ = evaluate(tmp_path, items, model_class=TwoViews, progress=False)
+    assert list(captions.values()) == TEXTS
+    for options, message in [
+        ({}, r"takes features \[N, D\]"),
+        ({"model": TwoViews, "reward": "multi-modal", **SCST}, "a reward of your own"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train_quickly({"train": items}, tmp_path / "new", **options)
+    items[0][0]["scale"] = torch.ones(2)
+    with pytest.raises(InputError, match="tensors of one shape"):
+        evaluate(tmp_path, items, model_class=TwoViews, progress=False)
+
+
+def test_a_module_that_was_built_elsewhere_loads_by_its_class(tmp_path):
+    model = train_quickly({"train": TUPLES}, tmp_path, model=AttentiveGRU(len(VOCABULARY), 6, 8))
+    with pytest.raises(InputError, match="don't fit together"):
+        load_model(tmp_path, None, AttentiveGRU)
+    assert_same_weights(load_model(tmp_path, None, partial(AttentiveGRU, dim=8)), model)

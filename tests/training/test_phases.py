@@ -5,7 +5,7 @@ import torch
 
 from capblocks.errors import InputError
 from capblocks.models import MODELS, CaptionModel
-from capblocks.training import objectives, validation
+from capblocks.training import Recipe, objectives, validation
 from capblocks.training.corpus import Corpus
 from tests.data.samples import assert_same_weights, train_quickly
 
@@ -38,7 +38,7 @@ def test_scst_starts_at_its_own_rate_with_a_new_optimiser(data, tmp_path, monkey
     steps, step = [], torch.optim.AdamW.step
 
     def noting(optimizer, *args):
-        steps.append((optimizer.param_groups[0]["lr"], bool(optimizer.state)))
+        steps.append((pytest.approx(float(optimizer.param_groups[0]["lr"])), bool(optimizer.state)))
         return step(optimizer, *args)
 
     monkeypatch.setattr(torch.optim.AdamW, "step", noting)
@@ -75,7 +75,7 @@ def test_scheduled_sampling_rises_evenly_and_captions_stay_whole(data, tmp_path,
     calls, teacher_force = [], objectives.teacher_force
 
     def noting(model, inputs, captions, **options):
-        calls.append((options["scheduled_sampling"], captions.shape[-1]))
+        calls.append((float(options["scheduled_sampling"]), captions.shape[-1]))
         return teacher_force(model, inputs, captions, **options)
 
     monkeypatch.setattr(objectives, "teacher_force", noting)
@@ -114,8 +114,10 @@ def test_divergence_stops_the_run_and_names_the_rate(data, tmp_path, phase):
         ({"xe_epochs": 1.5}, "xe_epochs must be a whole number"),
         ({"xe_epochs": True}, "xe_epochs must be a whole number"),
         ({"xe_rate": "fast"}, "xe_rate must be a number"),
-        ({"alpha": float("nan")}, "alpha must be a number from 0 to 1"),
-        ({"reward": "bleu"}, "one of cider, multi-modal"),
+        ({"alpha": float("nan")}, "alpha must be a finite number"),
+        ({"alpha": 2}, "alpha must be at most 1, got 2"),
+        ({"beams": 0}, "beams must be at least 1"),
+        ({"reward": "bleu"}, "reward must be 'cider' or 'multi-modal'"),
         ({"samples": 1}, "at least 2"),
         ({"temperature": 0}, "temperature must be above 0"),
         ({"tensorboard": "yes"}, "tensorboard must be true or false"),
@@ -124,7 +126,7 @@ def test_divergence_stops_the_run_and_names_the_rate(data, tmp_path, phase):
         ({"preset": "huge"}, "no preset 'huge'"),
         ({"model": torch.nn.Identity(), "preset": "tinny"}, "did you mean tiny"),
         ({"model_options": {"layer": 1}}, "did you mean layers"),
-        ({"model_options": {"dim": "wide"}}, "dim must be like"),
+        ({"model_options": {"dim": "wide"}}, "dim must be a whole number"),
         ({"model_options": {"heads": 5}}, "heads"),
         ({"word_vectors": "glove.txt"}, "only scene-graph-aoa"),
         ({"attention_weight": 1}, "--word-classes"),
@@ -159,16 +161,25 @@ def test_a_run_knows_its_word_vectors_and_not_its_random_weights(data, tmp_path,
 
 
 def test_regions_are_left_out_in_all_phases_but_the_embeddings(data, tmp_path, monkeypatch):
-    collated, shares = Corpus._collated, []
+    read, shares = Corpus.read, []
 
-    def noted(self, examples, indices, region_dropout):
+    def noted(self, indices, region_dropout=0, **options):
         shares.append(region_dropout)
-        return collated(self, examples, indices, region_dropout)
+        return read(self, indices, region_dropout, **options)
 
-    monkeypatch.setattr(Corpus, "_collated", noted)
+    monkeypatch.setattr(Corpus, "read", noted)
     options = {"reward": "multi-modal", "embedding_epochs": 1, "scst_epochs": 1}
     train_quickly({"train": data["train"]}, tmp_path, region_dropout=0.5, **options)
     assert shares == [0.5, 0, 0, 0.5]  # the second batch is for the images' pooled features
+
+
+@pytest.mark.parametrize(
+    ("model", "preset", "length"),
+    [("scene-graph-aoa", "paper", 20), ("context-aware", "paper-table", 12)],
+)
+def test_the_papers_draw_one_sample_against_the_greedy_caption(model, preset, length):
+    recipe = Recipe.of(model, preset, {})
+    assert (recipe.samples, recipe.baseline, recipe.decoding.max_length) == (1, "greedy", length)
 
 
 def test_validation_decodes_as_the_recipe_says(data, tmp_path, monkeypatch):

@@ -107,8 +107,8 @@ def test_a_full_disk_stops_the_run_and_leaves_the_checkpoint(data, stopped, tmp_
 
 
 def test_divergence_leaves_a_finite_checkpoint(data, tmp_path, monkeypatch):
-    rates = iter([1e-3, 1e-3, float("inf")])
-    monkeypatch.setattr(Recipe, "rate", lambda *_: next(rates))
+    rates = 1, 1, float("inf")
+    monkeypatch.setattr(Recipe, "rate_factor", lambda _, phase, step: rates[min(step, 2)])
     with pytest.raises(InputError, match="diverged"):
         train_quickly(data, tmp_path, xe_batch_size=2, checkpoint_seconds=0)
     learner = torch.load(tmp_path / "checkpoint.pt")["learner"]

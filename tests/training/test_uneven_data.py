@@ -65,7 +65,7 @@ USUAL = torch.ones(4, 2), ["a dog runs"] * 5
 )
 def test_one_large_image_does_not_pad_the_others(large):
     corpus = Corpus([USUAL] * 15 + [large] + [USUAL] * 16, None, 1)
-    usual, apart = corpus.even_batches(range(32))
+    usual, apart = corpus.read(range(32))()
     assert (usual.inputs.features.shape, usual.captions.shape) == ((31, 4, 2), (31, 5, 4))
     assert apart.image_index.tolist() == [15]
 
@@ -73,7 +73,7 @@ def test_one_large_image_does_not_pad_the_others(large):
 def test_data_as_uneven_as_cocos_stays_in_one_batch():
     items = [(torch.ones(10 + n, 2), ["a " * 10] * 5) for n in range(31)]
     corpus = Corpus([*items, (torch.ones(100, 2), ["a " * 50] * 7)], None, 1)
-    assert len(corpus.even_batches(range(32))) == 1
+    assert len(corpus.read(range(32))()) == 1
 
 
 def test_every_phase_steps_only_through_real_captions(tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def main(folder):
         except InputError as error:
             found["errors"].append(str(error))
     torch.save(found, folder / f"{team.rank}.pt")
-    team.accelerator.end_training()
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Column, Device, Quiet, Tokenizer, assignments
+from capblocks.cli.options import Column, Device, Precision, Quiet, Tokenizer, assignments
 from capblocks.cli.score import print_scores
 from capblocks.errors import InputError
 
@@ -16,6 +16,9 @@ Model = Annotated[str, Argument(help="A model's or a run's folder, or a name on 
 Others = Annotated[
     list[str] | None,
     Option("--with", metavar="MODEL", help="Another model, to ensemble with; repeatable."),
+]
+ModelClass = Annotated[
+    str | None, Option(metavar="MODULE:CLASS", help="The class of a model of your own.")
 ]
 Beams = Annotated[int | None, Option(help="1 is greedy decoding.  [default: the model's]")]
 MaxLength = Annotated[int | None, Option(help="The most tokens.  [default: the model's]")]
@@ -38,29 +41,33 @@ def caption(
     prefix: Annotated[str, Option(help="Text that each caption starts with.")] = "",
     features: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
     triplets: Annotated[Path | None, Option(help="For a model trained on your own.")] = None,
+    model_class: ModelClass = None,
     others: Others = None,
     beams: Beams = None,
     max_length: MaxLength = None,
     length_penalty: LengthPenalty = None,
     batch_size: BatchSize = 64,
     device: Device = None,
+    precision: Precision = "auto",
     quiet: Quiet = False,
 ) -> None:
     """Caption photos."""
     from capblocks.data.photo_folder import expand_photos
-    from capblocks.inference import caption, explain
+    from capblocks.inference import CaptionPipeline, explain
     from capblocks.inference.loading import load_ensemble, vocabulary_of
     from capblocks.viz import write_report
 
     if references is not None and report is None:
         raise InputError("--references is for a --report; to print scores, use capblocks score")
-    options = _options(beams, max_length, length_penalty, batch_size, quiet)
+    options: dict[str, Any] = {"beams": beams, "max_length": max_length, "precision": precision}
+    options |= {"length_penalty": length_penalty, "batch_size": batch_size, "progress": not quiet}
     options |= {"features": features, "triplets": triplets, "prefix": prefix}
     names = [model, *(others or ())]
-    captioner, title = load_ensemble(names, device), f"Captions by {' + '.join(names)}"
+    captioner = load_ensemble(names, device, model_class)
+    title = f"Captions by {' + '.join(names)}"
     ids = expand_photos(photos, not quiet)
     if report is None:
-        captions = caption(captioner, ids, **options)
+        captions = dict(zip(ids, CaptionPipeline(captioner, **options)([*ids]), strict=True))
     else:
         columns = assignments("--column", column)
         explanations = explain(captioner, ids, references=references, columns=columns, **options)
@@ -85,12 +92,14 @@ def evaluate(
         Path | None, Option(help="The photos or their dataset, for the report.")
     ] = None,
     tokenizer: Tokenizer = None,
+    model_class: ModelClass = None,
     others: Others = None,
     beams: Beams = None,
     max_length: MaxLength = None,
     length_penalty: LengthPenalty = None,
     batch_size: BatchSize = 64,
     device: Device = None,
+    precision: Precision = "auto",
     quiet: Quiet = False,
 ) -> None:
     """Caption a split of a prepared dataset and score it."""
@@ -104,9 +113,11 @@ def evaluate(
         check_output(results, coco_results)
     if images is not None and report is None:
         raise InputError("--images is for a --report; give that too")
-    options = _options(beams, max_length, length_penalty, batch_size, quiet)
+    options: dict[str, Any] = {"beams": beams, "max_length": max_length, "precision": precision}
+    options |= {"length_penalty": length_penalty, "batch_size": batch_size, "progress": not quiet}
     names = [model, *(others or ())]
-    captioner, title = load_ensemble(names, device), f"Captions by {' + '.join(names)}"
+    captioner = load_ensemble(names, device, model_class)
+    title = f"Captions by {' + '.join(names)}"
     cut = tokenizer or vocabulary_of(captioner).score_tokenizer
     if report is None:
         captions, scores = evaluate(captioner, data, split, tokenizer=cut, **options)
@@ -122,13 +133,6 @@ def evaluate(
     if results is not None:
         write_rows(results, coco_results, _coco_results(captions))
     print_scores(scores, as_json)
-
-
-def _options(
-    beams: Beams, max_length: MaxLength, length_penalty: LengthPenalty, batch_size: int, quiet: bool
-) -> dict[str, Any]:
-    decoding = {"beams": beams, "max_length": max_length, "length_penalty": length_penalty}
-    return decoding | {"batch_size": batch_size, "progress": not quiet}
 
 
 def _coco_results(captions: Mapping[Any, str]) -> list[dict[str, Any]]:

@@ -7,6 +7,10 @@ from typer import Option
 from capblocks.errors import InputError
 
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, …  [default: the fastest here]")]
+Precision = Annotated[
+    Literal["auto", "float32", "bfloat16", "float16"],
+    Option(help="By default, the 16-bit type that the hardware has, if any."),
+]
 Join = Annotated[
     Literal["auto", "id", "name"],
     Option(parser=str, metavar="auto|id|name", help="Whether a bare 7 is the id 7 or 7.jpg."),

@@ -1,11 +1,11 @@
 """``capblocks prepare``."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Column, Device, Join, Quiet, assignments
+from capblocks.cli.options import Column, Device, Join, Precision, Quiet, assignments
 
 
 def prepare(
@@ -30,9 +30,7 @@ def prepare(
     column: Column = None,
     join: Join = "auto",
     device: Device = None,
-    precision: Annotated[
-        Literal["auto", "float32", "bfloat16"], Option(help="Of the backbone.")
-    ] = "auto",
+    precision: Precision = "auto",
     batch_size: Annotated[int | None, Option(help="The photos that it takes at once.")] = None,
     quiet: Quiet = False,
 ) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Quiet, assignments
+from capblocks.cli.options import Device, Quiet, assignments
 from capblocks.errors import InputError
 
 
@@ -16,7 +16,8 @@ def train(
     data: Annotated[Path, Argument(help="A prepared dataset.")],
     out: Annotated[Path, Option(help="The run's folder; the best model goes to OUT/model.")],
     model: Annotated[
-        str | None, Option(help="aoanet, scene-graph-aoa or context-aware.  [default: aoanet]")
+        str | None,
+        Option(help="aoanet, scene-graph-aoa, context-aware, or MODULE:CLASS.  [default: aoanet]"),
     ] = None,
     preset: Annotated[str | None, Option(help="tiny, small, paper, …  [default: small]")] = None,
     start_from: Annotated[
@@ -41,24 +42,33 @@ def train(
     ] = None,
     word_vectors: Annotated[Path | None, Option(help="GloVe, for the triplet encoder.")] = None,
     word_classes: Annotated[Path | None, Option(help="JSON, for the attention losses.")] = None,
+    optimizer: Annotated[str | None, Option(help="A class of torch.optim, such as SGD.")] = None,
+    device: Device = None,
+    workers: Annotated[int | None, Option(help="Processes that read the data.")] = None,
+    trackers: Annotated[
+        list[str] | None, Option("--tracker", help="One of Accelerate's, as wandb; repeatable.")
+    ] = None,
     quiet: Quiet = False,
 ) -> None:
     """Train a captioner: cross-entropy, then SCST. The same command again resumes."""
     from accelerate import PartialState
 
+    from capblocks.settings import check_names
     from capblocks.training import Recipe, train
-    from capblocks.training.recipe import check_names
 
+    flags: dict[str, Any]
     flags = {"model": model, "preset": preset, "start_from": start_from, "seed": seed}
     flags |= {"xe_epochs": xe_epochs, "scst_epochs": scst_epochs, "reward": reward}
+    flags |= {"optimizer": optimizer, "device": device, "workers": workers}
+    flags |= {"trackers": trackers or None}
     files = {"tokenizer": tokenizer, "word_vectors": word_vectors, "word_classes": word_classes}
     given = {} if config is None else _read_config(config)
     given |= {name: _value(text) for name, text in assignments("--set", changes).items()}
     given |= {name: value for name, value in (flags | files).items() if value is not None}
     options = {k.removeprefix("model."): v for k, v in given.items() if k.startswith("model.")}
     settings = {name: value for name, value in given.items() if not name.startswith("model.")}
-    texts = ["model", "preset", "start_from", *files]
-    check_names(settings, [*vars(Recipe()), *texts], "setting")
+    texts = ["model", "preset", "start_from", "optimizer", "device", *files]
+    check_names(settings, [*Recipe.names(), "workers", "trackers", *texts], "setting")
     settings |= {name: str(settings[name]) for name in texts if name in settings}
     train(data, out, model_options=options, progress=not quiet, **settings)
     processes = PartialState()

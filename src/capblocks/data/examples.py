@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from capblocks.errors import InputError
-from capblocks.models import Inputs
+from capblocks.inputs import Inputs
+from capblocks.ops.trees import map_tensors
 from capblocks.text import Vocabulary
 from capblocks.tokens import EOS, PAD
 
@@ -19,7 +21,8 @@ class Example(NamedTuple):
     """An image. Your own ``Dataset`` may give these, or tuples or dictionaries of the same."""
 
     features: Any
-    """``[N, D]``, a tensor or an array. N may differ between images."""
+    """``[N, D]``, a tensor or an array. N may differ between images. For a model of your own, also
+    pixels, or any tuple or dictionary of tensors, of one shape for all images."""
     captions: Sequence[Any] = ()
     """Texts, or sequences of ids in the vocabulary that you train with."""
     triplets: Sequence[Sequence[Any]] | None = None
@@ -75,31 +78,60 @@ def label_words(label: str, tokenizer: Any = "unicode") -> Sequence[str]:
     return Vocabulary((), tokenizer).split(label.replace("_", " "))
 
 
+def region_width(features: Any) -> int | None:
+    """D, if these are regions ``[N, D]`` and not some other input."""
+    match features:
+        case [[Real(), *_] as first, *_] if isinstance(features, list):
+            return len(first)
+    return features.shape[1] if getattr(features, "ndim", None) == 2 else None
+
+
 @torch.no_grad()
 def collate_inputs(
-    examples: Sequence[Example], feature_dim: int | None, triplet_vocabulary: Vocabulary | None
-) -> Inputs:
-    """Pad images to a batch. Triplets are included when there is a vocabulary for them."""
-    feature_dim = feature_dim or np.shape(examples[0].features)[-1]
+    examples: Sequence[Example],
+    feature_dim: int | None,
+    triplet_vocabulary: Vocabulary | None,
+    *,
+    buckets: bool = False,
+) -> Any:
+    """Pad images to a batch. Triplets are included when there is a vocabulary for them.
+
+    With ``buckets``, an axis that needs padding is padded to one of a few lengths. Inputs that
+    aren't regions are stacked as they are.
+    """
+    if (feature_dim := feature_dim or region_width(examples[0].features)) is None:
+        return stacked(examples)
     for example in examples:
         if len(shape := np.shape(example.features)) != 2 or shape[1] != feature_dim:
             raise InputError(
                 f"image {example.id} has features of shape {list(shape)}, not [N, {feature_dim}]"
             )
-    counts = torch.tensor([len(example.features) for example in examples])
-    features = torch.empty(len(examples), max(1, int(counts.max())), feature_dim)
+    counts = [len(example.features) for example in examples]
+    features = torch.empty(len(examples), _room(counts, 8 * buckets), feature_dim)
     for row, example in zip(features, examples, strict=True):
         regions = example.features
         row[: len(regions)] = regions if isinstance(regions, Tensor) else torch.tensor(regions)
         row[len(regions) :] = 0
     if not (finite := features.flatten(1).mean(1).isfinite()).all():
         raise InputError(f"image {examples[int(finite.int().argmin())].id} has NaN or inf features")
-    mask = torch.arange(features.shape[1]) < counts[:, None]
-    triplets = None if triplet_vocabulary is None else _triplet_ids(examples, triplet_vocabulary)
-    return Inputs(features, None if mask.all() else mask, triplets)
+    mask = torch.arange(features.shape[1]) < torch.tensor(counts)[:, None]
+    triplets = triplet_vocabulary and _triplet_ids(examples, triplet_vocabulary, buckets)
+    return Inputs(features, None if mask.all() else mask, triplets)  # type: ignore[arg-type]
 
 
-def _triplet_ids(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
+def stacked(examples: Sequence[Example]) -> Any:
+    try:
+        batch = default_collate([example.features for example in examples])
+    except (TypeError, RuntimeError, KeyError, IndexError) as error:
+        raise InputError(
+            f"the inputs of images {[example.id for example in examples][:8]} must be regions "
+            f"[N, D], or else tensors of one shape: {error}"
+        ) from error
+    batch = dict(batch) if isinstance(batch, Mapping) else batch
+    return map_tensors(lambda x: x.float() if x.dtype == torch.float64 else x, batch)
+
+
+def _triplet_ids(examples: Sequence[Example], vocabulary: Vocabulary, buckets: bool) -> Tensor:
     graphs = []
     for example in examples:
         if example.triplets is None:
@@ -108,17 +140,36 @@ def _triplet_ids(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
         graphs.append(
             [vocabulary.encode(label_words(label, vocabulary.tokenizer)) for label in labels]
         )
-    return _padded(graphs, at_least=3).unflatten(1, (-1, 3))
+    rows = 3 * _room([len(labels) // 3 for labels in graphs], 4 * buckets)
+    return _padded(graphs, rows, 2 * buckets).unflatten(1, (-1, 3))
 
 
-def collate_captions(captions: Sequence[Sequence[Sequence[int]]]) -> Tensor:
-    """Each image's captions as ``[B, G, T]``: words, EOS, then PAD."""
-    return _padded([[[*ids, EOS] for ids in image] for image in captions])
+def collate_captions(
+    captions: Sequence[Sequence[Sequence[int]]], *, buckets: bool = False
+) -> Tensor:
+    """Each image's captions as ``[B, G, T]``: words, EOS, then PAD.
+
+    With ``buckets``, G and T are rounded up to one of a few sizes, as suits a GPU.
+    """
+    rows = _room([len(image) for image in captions], 2 * buckets)
+    return _padded([[[*ids, EOS] for ids in image] for image in captions], rows, 4 * buckets)
 
 
-def _padded(groups: Sequence[Sequence[Sequence[int]]], at_least: int = 1) -> Tensor:
-    length = max((len(ids) for group in groups for ids in group), default=0)
-    table = np.full((len(groups), max(at_least, *map(len, groups)), max(1, length)), PAD, np.int64)
+def _room(sizes: Sequence[int], step: int) -> int:
+    """The largest size. If sizes differ, it is rounded up by ``step``, or by more when large.
+
+    Equal sizes are left alone, so that a model that ignores masks never meets padding on them.
+    """
+    largest = max([1, *sizes])
+    if not step or len(set(sizes)) < 2:
+        return largest
+    step = max(step, 2 ** largest.bit_length() // 8)  # four buckets for each doubling
+    return -(-largest // step) * step
+
+
+def _padded(groups: Sequence[Sequence[Sequence[int]]], most: int, step: int) -> Tensor:
+    length = _room([len(ids) for group in groups for ids in group], step)
+    table = np.full((len(groups), most, length), PAD, np.int64)
     for rows, group in zip(table, groups, strict=True):
         for row, ids in zip(rows, group, strict=False):
             row[: len(ids)] = ids

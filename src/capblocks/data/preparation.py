@@ -14,7 +14,7 @@ from capblocks.data.ingredients import Ingredients
 from capblocks.data.prepared import DATASET, DESCRIPTION, PreparedDataset, write_dataset
 from capblocks.data.region_store import JOURNAL, RegionStore
 from capblocks.errors import InputError
-from capblocks.hardware import Precision, chosen_precision, pick_device
+from capblocks.hardware import Precision, backbone_precision, pick_device
 from capblocks.outputs import check_output, claimed
 from capblocks.provenance import EXTERNAL
 
@@ -55,7 +55,8 @@ def prepare(
             that isn't clear.
         join: Whether other files know an image by its ``"id"`` or its file ``"name"``, for when
             one image's id is another's name.
-        precision: Of the backbone. By default, bfloat16 where the hardware has it.
+        precision: Of the backbone. By default, the 16-bit type that the hardware has. A type that
+            it lacks becomes float32, and the dataset records the one that was used.
         batch_size: The photos that the backbone takes at once.
     """
     out, device = Path(out), pick_device(device)
@@ -71,7 +72,7 @@ def prepare(
 
     given = Ingredients(captions, columns, splits or {}, join, images, features, progress)
     given.find_photos(needed=features is None or detector is not None or callable(triplets))
-    how = chosen_precision(device, precision), progress
+    how = backbone_precision(device, precision), progress
     source = EXTERNAL if features else extractor_settings(backbone or DEFAULT_BACKBONE, *how)
     finder = source if finds_objects(source) else None
     if detector is not None and not finds_objects(finder := extractor_settings(detector, *how)):

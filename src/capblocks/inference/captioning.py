@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from capblocks.data.examples import Example, Examples
-from capblocks.data.extractors.protocol import SceneGraphGenerator
 from capblocks.data.prepared import PreparedDataset
 from capblocks.inference.decoding import Decoding, generate
 from capblocks.inference.loading import load_model, vocabulary_of
@@ -21,21 +20,17 @@ def caption(
     model: CaptionModel | str | Path,
     photos: str | Path | Iterable[str | Path],
     *,
-    features: str | Path | None = None,
-    triplets: str | Path | SceneGraphGenerator | None = None,
-    device: torch.device | str | None = None,
     progress: bool = True,
-    **decoding: Any,
+    **options: Any,
 ) -> dict[Path, str]:
     """Caption photos, and folders of them, through the extractors that the model was trained with.
 
-    A model trained on features or triplets from elsewhere needs those for the new photos too, as
-    ``features`` and ``triplets``. The other options are those of :class:`Decoding`.
+    The options are those of :class:`CaptionPipeline`. A model trained on features or triplets from
+    elsewhere needs those for the new photos too, as ``features`` and ``triplets``.
     """
     paths = photo_paths(photos, progress)
-    sources: dict[str, Any] = {"features": features, "triplets": triplets}
-    pipeline = CaptionPipeline(model, device=device, progress=progress, **sources, **decoding)
-    return dict(zip(paths, pipeline(paths), strict=True))
+    captions = CaptionPipeline(model, progress=progress, **options)(paths)
+    return dict(zip(paths, captions, strict=True))
 
 
 def evaluate(
@@ -44,6 +39,7 @@ def evaluate(
     split: str = "val",
     *,
     tokenizer: Any = None,
+    model_class: Any = None,
     device: torch.device | str | None = None,
     progress: bool = True,
     **decoding: Any,
@@ -51,9 +47,10 @@ def evaluate(
     """Caption a split of a prepared dataset, or your own ``Dataset``, and score the captions.
 
     Returns the captions by image id, and their scores. ``tokenizer`` is that of
-    :func:`~capblocks.metrics.score`, and the other options are those of :class:`Decoding`.
+    :func:`~capblocks.metrics.score`, ``model_class`` that of :class:`CaptionPipeline`, and the
+    other options are those of :class:`Decoding`.
     """
-    options, model = Decoding(**decoding), load_model(model, device)
+    options, model = Decoding(**decoding), load_model(model, device, model_class)
     examples, references = open_split(model, data, split), {}
 
     def with_references_noted() -> Iterator[Example]:

@@ -1,32 +1,34 @@
 """From examples to captions, a batch at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import regex
+from pydantic import Field
 
-from capblocks.data.examples import Example, collate_inputs
+from capblocks.data.examples import Example, collate_inputs, region_width
+from capblocks.data.prefetch import prefetched, wants_static_shapes
 from capblocks.decoding.beam import beam_search, check_length_penalty
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.modes import evaluating
 from capblocks.decoding.protocol import Decoded
 from capblocks.decoding.stepwise import greedy
-from capblocks.errors import InputError
 from capblocks.hardware import Precision, autocast
 from capblocks.inference.loading import feature_dim_of, vocabulary_of
 from capblocks.metrics import BAD_ENDINGS
 from capblocks.ops.trees import map_tensors
+from capblocks.settings import Count, check_fields, check_value
 from capblocks.text import Vocabulary
 from capblocks.text.scripts import is_unspaced
 
 # For a model that has none of its own.
 USUAL = {"beams": 3, "max_length": 20, "length_penalty": 0.7, "no_repeat_ngram": 0}
+SAVED_WITH_A_MODEL = (*USUAL, "bad_endings")
 _OPEN_END = regex.compile(r"""(?:[\s\p{Ps}\p{Pi}¿¡-]|(?<!\S)["'])$""")
-_LIMITS = {"beams": (1, 10**4), "max_length": (1, 10**5), "no_repeat_ngram": (0, 10**5)}
-_LIMITS |= {"batch_size": (1, 10**9)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,42 +40,42 @@ class Decoding:
     :data:`~capblocks.metrics.BAD_ENDINGS`. Captions are never empty.
     """
 
-    beams: int | None = None
+    beams: Annotated[int, Field(ge=1, le=10**4)] | None = None
     """1 is greedy decoding."""
-    max_length: int | None = None
+    max_length: Annotated[int, Field(ge=1, le=10**5)] | None = None
     """The most tokens after any prefix, counting EOS."""
     length_penalty: float | None = None
     """As in :func:`~capblocks.beam_search`. With 0, beams favour captions that are too short."""
-    no_repeat_ngram: int | None = None
+    no_repeat_ngram: Annotated[int, Field(ge=0, le=10**5)] | None = None
     bad_endings: Sequence[str] | None = None
     """Words that never end a caption."""
     prefix: str = ""
     """Text that every caption starts with, and that the model continues."""
-    batch_size: int = 64
+    batch_size: Annotated[int, Field(ge=1, le=10**9)] = 64
     precision: Precision = "auto"
 
     def __post_init__(self) -> None:
-        check_length_penalty(self.length_penalty or 0)
-        for name, (least, most) in _LIMITS.items():
-            value = getattr(self, name)
-            if value is not None and not (
-                isinstance(value, Integral) and least <= int(value) <= most
-            ):
-                raise InputError(
-                    f"{name} must be a whole number of at least {least} and at most {most:,}, "
-                    f"got {value!r}"
-                )
         object.__setattr__(self, "prefix", self.prefix or "")
+        if isinstance(self.bad_endings, Iterable) and not isinstance(self.bad_endings, str):
+            object.__setattr__(self, "bad_endings", sorted(self.bad_endings))
+        check_fields(self)
+        check_length_penalty(self.length_penalty or 0)
+
+    def saved(self) -> dict[str, Any]:
+        """The options that a model keeps as its own."""
+        return {name: getattr(self, name) for name in SAVED_WITH_A_MODEL}
 
     def for_model(self, model: Any) -> Any:
         """With every option that was left open filled in."""
-        own = {**USUAL, "bad_endings": BAD_ENDINGS, **(getattr(model, "decoding", None) or {})}
+        saved = getattr(model, "decoding", None) or {}
+        own: dict[str, Any] = {**USUAL, "bad_endings": BAD_ENDINGS}
+        own |= {name: x for name, x in saved.items() if x is not None}
         return replace(self, **{k: x for k, x in own.items() if getattr(self, k, 0) is None})
 
-    def constraints(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        """As the keyword options of the decoding functions."""
+    def constraints(self, vocabulary: Vocabulary) -> Constraints:
+        """The same rules in ids, as the decoding functions take them."""
         options, prefix = self.for_model(None), vocabulary.encode(self.prefix)
-        rules = Constraints(
+        return Constraints(
             max_length=len(prefix) + options.max_length,
             min_length=len(prefix) + 1,
             no_repeat_ngram=options.no_repeat_ngram,
@@ -82,7 +84,6 @@ class Decoding:
             ),
             prefix=prefix,
         )
-        return vars(rules)
 
     def pieces(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
         """What each token adds to the caption. The prefix stays as it was typed, in the first."""
@@ -120,8 +121,7 @@ def generate(
 def ranked_captions(
     model: Any, examples: Iterable[Example], options: Decoding, n_best: int
 ) -> Iterator[tuple[Any, list[ScoredCaption]]]:
-    if not isinstance(n_best, Integral) or n_best < 1:
-        raise InputError(f"n_best must be a whole number of at least 1, got {n_best}")
+    check_value("n_best", Count, n_best)
     vocabulary = vocabulary_of(model)
     for batch, decoded in decode_batches(model, examples, options, n_best=n_best):
         found = zip(decoded.tokens.tolist(), decoded.scores.tolist(), strict=True)
@@ -140,13 +140,20 @@ def decode_batches(
     return_attention: bool = False,
 ) -> Iterator[tuple[list[Example], Decoded]]:
     options = given.for_model(model)
-    rules = options.constraints(vocabulary_of(model)) | {"return_attention": return_attention}
+    rules = {"constraints": options.constraints(vocabulary_of(model))}
+    rules["return_attention"] = return_attention
     beams, ranking = max(options.beams, n_best), {"length_penalty": options.length_penalty}
-    device, feature_dim, remaining = model.head.weight.device, feature_dim_of(model), iter(examples)
-    while batch := list(islice(remaining, options.batch_size)):
-        inputs = collate_inputs(batch, feature_dim, getattr(model, "triplet_vocabulary", None))
-        inputs = inputs._replace(features=inputs.features.to(model.head.weight.dtype))
-        inputs = map_tensors(lambda tensor: tensor.to(device), inputs)
+    device, dtype, batches = model.head.weight.device, model.head.weight.dtype, deque[list]()
+    collate = partial(collate_inputs, buckets=wants_static_shapes(device))
+
+    def jobs(remaining: Iterator[Example]) -> Iterator[Callable[[], Any]]:
+        while batch := list(islice(remaining, options.batch_size)):
+            batches.append(batch)
+            width = region_width(batch[0].features) and feature_dim_of(model)
+            yield partial(collate, batch, width, getattr(model, "triplet_vocabulary", None))
+
+    for given_inputs in prefetched(jobs(iter(examples)), device):
+        inputs = map_tensors(lambda x: x.to(dtype) if x.is_floating_point() else x, given_inputs)
         with evaluating(model), autocast(device, options.precision):
             if beams == 1:
                 decoded = greedy(model, inputs, **rules)
@@ -154,4 +161,4 @@ def decode_batches(
                 decoded = decoded._replace(scores=decoded.scores / lengths)
             else:
                 decoded = beam_search(model, inputs, beams, n_best=n_best, **ranking, **rules)
-        yield batch, decoded
+        yield batches.popleft(), decoded

@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capblocks.data.catalogue import Catalogue, name_of
-from capblocks.data.examples import Example, Examples, example_at
-from capblocks.data.extractors.protocol import SceneGraphGenerator
+from capblocks.data.examples import Example, Examples, example_at, region_width
 from capblocks.data.photo_folder import locate_photos
 from capblocks.data.prepared import PreparedDataset, Split
 from capblocks.data.readers import CaptionedImage, read_captions
@@ -44,11 +43,8 @@ def explain(
     *,
     references: str | Path | None = None,
     columns: Mapping[str, str] | None = None,
-    features: str | Path | None = None,
-    triplets: str | Path | SceneGraphGenerator | None = None,
-    device: torch.device | str | None = None,
     progress: bool = True,
-    **decoding: Any,
+    **options: Any,
 ) -> Iterator[Explanation]:
     """As :func:`caption`, but gives an :class:`Explanation` of each photo, whose id is its path.
 
@@ -56,8 +52,7 @@ def explain(
     :func:`~capblocks.data.prepare`. With ``features``, photos come in the order of that file.
     """
     paths = photo_paths(photos, progress)
-    sources: dict[str, Any] = {"features": features, "triplets": triplets}
-    pipeline = CaptionPipeline(model, device=device, progress=progress, **sources, **decoding)
+    pipeline = CaptionPipeline(model, progress=progress, **options)
     known = {} if references is None else _references(paths, Path(references), columns)
     names: dict[Any, str] = dict(enumerate(map(str, paths)))
     examples = (
@@ -73,6 +68,7 @@ def explain_split(
     split: str = "val",
     *,
     images: Any = None,
+    model_class: Any = None,
     device: torch.device | str | None = None,
     progress: bool = True,
     **decoding: Any,
@@ -82,7 +78,7 @@ def explain_split(
     A dataset holds no photos; ``images`` is their folder, or the Hugging Face dataset that they
     are in.
     """
-    options, model = Decoding(**decoding), load_model(model, device)
+    options, model = Decoding(**decoding), load_model(model, device, model_class)
     examples = open_split(model, data, split)
     photos = {} if images is None else _photos(examples, images)
     return _explained(model, captioned_examples(model, examples, progress), options, photos)
@@ -133,7 +129,8 @@ def _by_word(shares: Tensor, weights: Tensor) -> Tensor:
 
 
 def _unpadded(name: str, weights: Tensor, example: Example) -> Tensor:
-    regions, triplets = slice(len(example.features)), slice(len(example.triplets or ()))
+    regions = slice(len(example.features) if region_width(example.features) else None)
+    triplets = slice(len(example.triplets or ()))
     axes = {"regions": [regions], "pairs": [regions, regions], "triplets": [triplets]}
     return weights[(slice(None), *axes.get(name, []))]
 

@@ -1,7 +1,9 @@
 """A model, or where it is saved, and what inference needs to know of it."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -11,25 +13,48 @@ from capblocks.errors import InputError
 from capblocks.files import describes
 from capblocks.hardware import pick_device
 from capblocks.models import CaptionModel
-from capblocks.models.storage import CONFIG
+from capblocks.models.storage import CONFIG, arguments_of, read_model
 from capblocks.text import Vocabulary
 
 
+def imported(name: str) -> Any:
+    """The class that the user names as ``package.module:Class``."""
+    if ":" not in name:
+        raise InputError(f"name a class as package.module:Class, not as {name!r}")
+    if str(Path.cwd()) not in sys.path:  # python -m would look there, and a script wouldn't
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"can't import {name}: {error}") from error
+    if not callable(found):
+        raise InputError(f"{name} is not a class")
+    return found
+
+
 def load_model(
-    model: CaptionModel | str | Path, device: torch.device | str | None, **hub: Any
-) -> CaptionModel:
+    model: Any,
+    device: torch.device | str | None,
+    model_class: Any = None,
+    *,
+    others: Sequence[type] = (),
+    **hub: Any,
+) -> Any:
     if not isinstance(model, str | Path):
         return model if device is None else model.to(pick_device(device))
-    in_run = Path(model) / "model"
+    in_run, device = Path(model) / "model", pick_device(device)
     is_run = in_run.is_dir() and not describes(Path(model) / CONFIG, "model")
-    return CaptionModel.from_pretrained(
-        in_run if is_run else model, device=pick_device(device), **hub
-    )
+    kind = imported(model_class) if isinstance(model_class, str) else model_class
+    kinds = CaptionModel.kinds() if kind is None else [kind, *others]
+    return read_model(in_run if is_run else model, kinds, **hub).to(device)
 
 
-def load_ensemble(models: Sequence[str | Path], device: torch.device | str | None) -> Any:
+def load_ensemble(
+    models: Sequence[str | Path], device: torch.device | str | None, model_class: Any = None
+) -> Any:
     """Several saved models as one, or a single one as itself."""
-    members = [load_model(model, device) for model in models]
+    others = CaptionModel.kinds() if len(models) > 1 else []
+    members = [load_model(model, device, model_class, others=others) for model in models]
     return members[0] if len(members) == 1 else Ensemble(members)
 
 
@@ -40,4 +65,4 @@ def vocabulary_of(model: Any) -> Vocabulary:
 
 
 def feature_dim_of(model: Any) -> int | None:
-    return model.config.get("feature_dim") if isinstance(model, CaptionModel | Ensemble) else None
+    return arguments_of(model).get("feature_dim")

@@ -1,6 +1,6 @@
 """From photos to captions, with everything loaded once."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from capblocks.data.examples import Example
 from capblocks.data.extractors.pipeline import PhotoPipeline
 from capblocks.data.extractors.protocol import TOP_TRIPLETS, SceneGraphGenerator
-from capblocks.data.readers import read_features, read_triplets
+from capblocks.data.readers import open_photo, read_features, read_triplets
 from capblocks.errors import InputError
 from capblocks.inference.decoding import Decoding, ScoredCaption, ranked_captions
 from capblocks.inference.loading import load_model, vocabulary_of
@@ -29,6 +29,9 @@ class CaptionPipeline:
         model: A model, its folder, a run's folder, or a name on the Hugging Face Hub.
         features: For a model trained on features from elsewhere, a file of those for the photos.
         triplets: The same for triplets, or the generator that made them.
+        model_class: For a saved model of your own, its class or ``"package.module:Class"``.
+        transform: For a model that takes pixels, a function from a PIL photo to one image's
+            inputs. By default it is the model's own ``transform``, if it has no extractors.
         options: Those of :class:`Decoding`, in place of the model's own; and ``token``,
             ``cache_dir`` and ``local_files_only``, for the model and its backbone.
 
@@ -43,6 +46,8 @@ class CaptionPipeline:
         model: CaptionModel | str | Path,
         *,
         device: torch.device | str | None = None,
+        model_class: Any = None,
+        transform: Callable[[Any], Any] | None = None,
         revision: str | None = None,
         features: str | Path | None = None,
         triplets: str | Path | SceneGraphGenerator | None = None,
@@ -51,19 +56,25 @@ class CaptionPipeline:
     ) -> None:
         hub = {name: options.pop(name) for name in _HUB_OPTIONS if name in options}
         self.decoding, self.progress = Decoding(**options), progress
-        self.model = load_model(model, device, revision=revision, **hub)
+        self.model = load_model(model, device, model_class, revision=revision, **hub)
         vocabulary_of(self.model)
-        recorded = self.model.preprocessing or {}
+        recorded = getattr(self.model, "preprocessing", None) or {}
+        own = None if recorded or features else getattr(self.model, "transform", None)
+        self.transform = transform or own
+        if self.transform is not None:
+            return
         if features:
             check_source("features", recorded.get("features"), EXTERNAL, features)
         sources = {"features": features or recorded.get("features") or EXTERNAL, "triplets": None}
-        if self.model.triplet_vocabulary is not None:
+        if getattr(self.model, "triplet_vocabulary", None) is not None:
             sources["triplets"] = triplets or recorded.get("triplets") or EXTERNAL
         for what, source in sources.items():
             if source == EXTERNAL:
                 raise InputError(
                     f"this model was trained on {what} made outside capblocks; "
                     f"give the same kind for these photos with --{what}"
+                    + ", or, if it takes pixels, a transform"
+                    * (not recorded)
                 )
         self._files = {what: Path(x) for what, x in sources.items() if isinstance(x, str | Path)}
         computed: list[Any] = [None if what in self._files else x for what, x in sources.items()]
@@ -93,7 +104,10 @@ class CaptionPipeline:
 
     def examples(self, photos: Sequence[Any]) -> Iterator[Example]:
         """Each photo's features and triplets, with its place in ``photos`` as its id."""
-        examples = self._examples(photos)
+        if (transform := self.transform) is None:
+            examples = self._examples(photos)
+        else:
+            examples = (Example(transform(open_photo(x)), id=n) for n, x in enumerate(photos))
         return iter(tqdm(examples, "photos", len(photos), leave=False, disable=not self.progress))
 
     def _examples(self, photos: Sequence[Any]) -> Iterator[Example]:

@@ -1,7 +1,8 @@
 """The papers' models, assembled from the blocks."""
 
+from capblocks.inputs import Inputs
 from capblocks.models.aoanet import AoANet
-from capblocks.models.base import CaptionModel, Inputs
+from capblocks.models.base import CaptionModel
 from capblocks.models.context_aware import ContextAwareCaptioner
 from capblocks.models.scene_graph_aoa import SceneGraphAoA
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
 from capblocks.blocks.factory import Device, Factory
 from capblocks.decoding.attention import Weights
-from capblocks.models.base import CaptionModel, Inputs
+from capblocks.inputs import Inputs
+from capblocks.models.base import CaptionModel
 from capblocks.models.region_encoder import RegionEncoder
 
 

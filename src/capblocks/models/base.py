@@ -1,10 +1,9 @@
-"""What the reference models share: their inputs, presets, saving and loading."""
+"""What the reference models share: presets, saving and loading."""
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,25 +12,9 @@ from capblocks.blocks.factory import Device
 from capblocks.decoding.teacher_forcing import teacher_force
 from capblocks.errors import InputError
 from capblocks.models.publishing import push
-from capblocks.models.storage import SavedModel, read_model, write_model
+from capblocks.models.storage import MODEL, load_weights, read_model, write_model
+from capblocks.outputs import check_output
 from capblocks.text import Vocabulary
-
-
-class Inputs(NamedTuple):
-    """A batch of images. A model that needs only ``features`` also takes that tensor alone."""
-
-    features: Tensor
-    """``[B, N, feature_dim]``."""
-    mask: Tensor | None = None
-    """``[B, N]``, True for real regions."""
-    triplets: Tensor | None = None
-    """``[B, M, 3, W]``, as :class:`~capblocks.TripletEncoder` takes them."""
-
-    @classmethod
-    def of(cls, inputs: "Inputs | Tensor | tuple | Mapping[str, Tensor]") -> "Inputs":
-        if isinstance(inputs, Tensor):
-            return cls(inputs)
-        return cls(**inputs) if isinstance(inputs, Mapping) else cls(*inputs)
 
 
 class CaptionModel(nn.Module, ABC):
@@ -65,6 +48,11 @@ class CaptionModel(nn.Module, ABC):
         vars(model)["config"] = {k: v for k, v in config.items() if k not in ("device", "dtype")}
         return model
 
+    @property
+    def constructor_arguments(self) -> dict[str, Any]:
+        """Its ``config``, by the name under which training notes a plain module's."""
+        return self.config
+
     @abstractmethod
     def encode(self, inputs: Any) -> Any: ...
 
@@ -89,15 +77,8 @@ class CaptionModel(nn.Module, ABC):
 
     def save_pretrained(self, directory: str | Path) -> None:
         """Write the weights, the configuration, the vocabularies and how to run it on photos."""
-        self._check_vocabularies()
-        vocabularies = self.vocabulary, self.triplet_vocabulary
-        name, weights = type(self).__name__, self.state_dict()
-        write_model(
-            Path(directory),
-            SavedModel(
-                name, self.config, weights, *vocabularies, self.preprocessing, self.decoding
-            ),
-        )
+        check_output(Path(directory), MODEL)
+        write_model(self, Path(directory))
 
     def push_to_hub(
         self,
@@ -137,7 +118,7 @@ class CaptionModel(nn.Module, ABC):
             if more := tensor.ndim and len(tensor) - len(rows := weights[name]):
                 mean = rows.float().mean(0).to(rows.dtype)
                 weights[name] = torch.cat([rows, mean.expand(more, *rows.shape[1:])])
-        model._load_weights(weights)
+        load_weights(model, weights)
         model.vocabulary, model.triplet_vocabulary = vocabulary, triplet_vocabulary
         model.preprocessing, model.decoding = self.preprocessing, self.decoding
         return model.to(self.head.weight.device).train(self.training)
@@ -159,40 +140,18 @@ class CaptionModel(nn.Module, ABC):
         Called on ``CaptionModel`` itself, it gives whichever model was saved.
         """
         hub = {"token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
-        saved = read_model(name_or_path, revision=revision, **hub)
-        kind = next((kind for kind in cls._kinds() if kind.__name__ == saved.architecture), None)
-        if kind is None:
-            raise InputError(f"{name_or_path} holds a {saved.architecture}, not a {cls.__name__}")
-        try:
-            # Building must not disturb the caller's random numbers.
-            with torch.random.fork_rng(devices=[]):
-                model = kind(**saved.config)
-            model._load_weights(saved.weights)
-            model.vocabulary, model.triplet_vocabulary = saved.vocabulary, saved.triplet_vocabulary
-            model._check_vocabularies()
-        except (TypeError, ValueError, RuntimeError) as error:
-            reason = " ".join(str(error).split())
-            raise InputError(f"the files of {name_or_path} don't fit together: {reason}") from error
-        model.preprocessing, model.decoding = saved.preprocessing, saved.decoding
-        return model.to(device=device, dtype=dtype).eval()
+        model = read_model(name_or_path, cls.kinds(), revision=revision, **hub)
+        return model.to(device=device, dtype=dtype)
 
     @classmethod
-    def _kinds(cls) -> list[type[Self]]:
-        return [cls, *(kind for child in cls.__subclasses__() for kind in child._kinds())]
+    def kinds(cls) -> list[type[Self]]:
+        """This class, and all of its subclasses that have been imported."""
+        return [cls, *(kind for child in cls.__subclasses__() for kind in child.kinds())]
 
-    def _load_weights(self, weights: dict[str, Tensor]) -> None:
-        """Take on each weight's values and type. Assigning them would untie tied weights."""
-        for name, tensor in self.state_dict(keep_vars=True).items():
-            if name in weights:
-                tensor.data = tensor.data.to(weights[name].dtype)
-        self.load_state_dict(weights, strict=True)
 
-    def _check_vocabularies(self) -> None:
-        for vocabulary, size in (
-            (self.vocabulary, self.head.out_features),
-            (self.triplet_vocabulary, self.config.get("triplet_vocab_size")),
-        ):
-            if vocabulary is not None and size is not None and len(vocabulary) != size:
-                raise ValueError(
-                    f"a vocabulary has {len(vocabulary)} ids where the model has {size}"
-                )
+def save_captioner(model: nn.Module, folder: Path) -> None:
+    """Any captioner. A subclass of ours may save more files of its own."""
+    if isinstance(model, CaptionModel):
+        model.save_pretrained(folder)
+    else:
+        write_model(model, folder)

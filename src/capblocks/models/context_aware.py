@@ -14,7 +14,8 @@ from capblocks.blocks.gru_gelu_decoder import GRUGELUDecoder, GRUGELUState
 from capblocks.blocks.region_attention import BilinearRegionAttention, RegionMemory
 from capblocks.blocks.relation_attention import BilinearRelationAttention, RelationMemory
 from capblocks.decoding.attention import Weights
-from capblocks.models.base import CaptionModel, Inputs
+from capblocks.inputs import Inputs
+from capblocks.models.base import CaptionModel
 from capblocks.ops.masked import checked_features, masked_mean
 from capblocks.ops.standardize import standardize
 from capblocks.tuned.recomputing import recomputed_when

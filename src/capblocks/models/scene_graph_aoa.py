@@ -9,7 +9,8 @@ from capblocks.blocks.aoa_decoder import AoADecoder, AoAMemory, AoAState
 from capblocks.blocks.factory import Device, Factory
 from capblocks.blocks.triplet_encoder import TripletEncoder
 from capblocks.decoding.attention import Weights
-from capblocks.models.base import CaptionModel, Inputs
+from capblocks.inputs import Inputs
+from capblocks.models.base import CaptionModel
 from capblocks.models.region_encoder import RegionEncoder
 from capblocks.ops.masked import masked_mean
 from capblocks.ops.shapes import check_shape

@@ -1,15 +1,18 @@
 """The files of a saved model, named as on the Hugging Face Hub."""
 
+import inspect
 import re
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from capblocks.errors import InputError
 from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
-from capblocks.outputs import Kind, check_output
+from capblocks.outputs import Kind
 from capblocks.text import Vocabulary
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -18,14 +21,10 @@ _FILES = CONFIG, WEIGHTS, VOCABULARY, PREPROCESSING
 MODEL = Kind("a model", lambda folder: describes(folder / CONFIG, "model"), _FILES)
 
 
-class SavedModel(NamedTuple):
-    architecture: str
-    config: dict[str, Any]
-    weights: dict[str, Tensor]
-    vocabulary: Vocabulary | None
-    triplet_vocabulary: Vocabulary | None
-    preprocessing: dict[str, Any] | None
-    decoding: dict[str, Any] | None
+def arguments_of(model: Any) -> dict[str, Any]:
+    """Its constructor's: as far as they are known. An ensemble has only a ``config``."""
+    found = getattr(model, "constructor_arguments", getattr(model, "config", None))
+    return found if isinstance(found, dict) else {}
 
 
 def weight_bytes(weights: dict[str, Tensor]) -> bytes:
@@ -46,12 +45,24 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         raise InputError(f"can't read {path}: {error}") from error
 
 
-def write_model(folder: Path, saved: SavedModel) -> None:
-    config: dict[str, Any] = {"architecture": saved.architecture, "arguments": saved.config}
-    config |= {"decoding": saved.decoding}
-    vocabularies = {"captions": saved.vocabulary, "triplets": saved.triplet_vocabulary}
-    words = {name: None if v is None else v.to_dict() for name, v in vocabularies.items()}
-    check_output(folder, MODEL)
+def save_weights(module: nn.Module, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with replacing(folder / WEIGHTS) as draft:
+        draft.write_bytes(weight_bytes(module.state_dict()))
+
+
+def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """Take on each weight's values and type. Assigning them would untie tied weights."""
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if name in weights:
+            tensor.data = tensor.data.to(weights[name].dtype)
+    model.load_state_dict(weights, strict=True)
+
+
+def write_model(model: nn.Module, folder: Path) -> None:
+    config: dict[str, Any] = {"architecture": type(model).__name__}
+    config |= {"arguments": arguments_of(model), "decoding": getattr(model, "decoding", None)}
+    words = {name: v and v.to_dict() for name, v in _checked_vocabularies(model).items()}
     folder.mkdir(parents=True, exist_ok=True)
     # No file is replaced until all four have been written. The last, which marks the folder as a
     # model's, then takes its place first.
@@ -61,12 +72,13 @@ def write_model(folder: Path, saved: SavedModel) -> None:
             return stack.enter_context(replacing(folder / name))
 
         write_json(draft(VOCABULARY), words)
-        write_json(draft(PREPROCESSING), saved.preprocessing)
-        draft(WEIGHTS).write_bytes(weight_bytes(saved.weights))
+        write_json(draft(PREPROCESSING), getattr(model, "preprocessing", None))
+        draft(WEIGHTS).write_bytes(weight_bytes(model.state_dict()))
         write_json(draft(CONFIG), versioned("model", config))
 
 
-def read_model(name_or_path: str | Path, **hub: Any) -> SavedModel:
+def read_model(name_or_path: str | Path, kinds: Sequence[Callable[..., Any]], **hub: Any) -> Any:
+    """A saved model in eval mode, built by one of ``kinds``. Its files never name an import."""
     folder = _local_folder(name_or_path, hub)
     config = read_versioned(folder / CONFIG, "model")
     words, preprocessing = read_json(folder / VOCABULARY), read_json(folder / PREPROCESSING)
@@ -79,10 +91,39 @@ def read_model(name_or_path: str | Path, **hub: Any) -> SavedModel:
             for name in ("captions", "triplets")
         )
         decoding = config.get("decoding") and dict(config["decoding"])
-        parts = weights, captions, triplets, preprocessing, decoding
-        return SavedModel(config["architecture"], config["arguments"], *parts)
+        architecture, arguments = config["architecture"], config["arguments"]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{CONFIG} or {VOCABULARY} in {folder} is damaged: {error!r}") from error
+    # A function has no say in the name of what it builds.
+    kind = next((k for k in kinds if not inspect.isclass(k) or k.__name__ == architecture), None)
+    if kind is None:
+        raise InputError(
+            f"{name_or_path} holds a {architecture}, not a {kinds[0].__name__}; name a class of "
+            "your own with --model-class package.module:Class, or as model_class"
+        )
+    try:
+        # Building must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            model = kind(**arguments)
+        load_weights(model, weights)
+        if not hasattr(model, "constructor_arguments"):
+            model.constructor_arguments = arguments
+        model.vocabulary, model.triplet_vocabulary = captions, triplets
+        _checked_vocabularies(model)
+    except (TypeError, ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(f"the files of {name_or_path} don't fit together: {reason}") from error
+    model.preprocessing, model.decoding = preprocessing, decoding
+    return model.eval()
+
+
+def _checked_vocabularies(model: Any) -> dict[str, Vocabulary | None]:
+    captions, triplets = (getattr(model, x, None) for x in ("vocabulary", "triplet_vocabulary"))
+    sizes = model.head.out_features, arguments_of(model).get("triplet_vocab_size")
+    for vocabulary, size in zip((captions, triplets), sizes, strict=True):
+        if vocabulary is not None and size is not None and len(vocabulary) != size:
+            raise ValueError(f"a vocabulary has {len(vocabulary)} ids where the model has {size}")
+    return {"captions": captions, "triplets": triplets}
 
 
 def _local_folder(name_or_path: str | Path, hub: dict[str, Any]) -> Path:

@@ -1,4 +1,4 @@
-"""Building the model that a run trains, and the parts that come from the user's files."""
+"""Fitting a model to the data, and the parts that come from the user's files."""
 
 import hashlib
 import inspect
@@ -14,41 +14,15 @@ from capblocks.errors import InputError
 from capblocks.files import digest, read_json
 from capblocks.inference.loading import load_model
 from capblocks.inference.sources import check_same_extractors, check_width
-from capblocks.models import MODELS, CaptionModel, SceneGraphAoA
 from capblocks.models.storage import weight_bytes
 from capblocks.text import Vocabulary
 from capblocks.training.corpus import Corpus
-from capblocks.training.recipe import check_names
-
-
-def build_model(name: str, preset: str, options: Mapping[str, Any], corpus: Corpus) -> CaptionModel:
-    """A reference model sized for the corpus, carrying its vocabularies."""
-    kind = MODELS[name]
-    parameters = inspect.signature(kind.__init__).parameters.values()
-    defaults = {p.name: p.default for p in parameters if p.default not in (p.empty, None)}
-    check_names(options, list(defaults), f"{kind.__name__} option")
-    for option, value in options.items():
-        wanted = type(defaults[option])
-        if type(value) is not wanted and (type(value), wanted) != (int, float):
-            raise InputError(f"{option} must be like {defaults[option]!r}, got {value!r}")
-        lowest = 0 if option in ("layers", "recompute_above") or wanted is float else 1
-        if wanted in (int, float) and not lowest <= value < 2**63:
-            raise InputError(f"{option} must be at least {lowest}, and finite, got {value!r}")
-    labels = corpus.label_vocabulary() if kind is SceneGraphAoA else None
-    sizes = [len(corpus.vocabulary), corpus.feature_dim, *([len(labels)] if labels else [])]
-    try:
-        model = kind.from_preset(preset, *sizes, **options)
-    except (ValueError, RuntimeError) as error:
-        raise InputError(str(error)) from error
-    model.triplet_vocabulary = labels
-    # A bias learns slowly, so without this the first steps would bend the weights to fit it.
-    model.head.bias.data.copy_(corpus.log_frequencies())
-    return model
 
 
 def load_word_vectors(model: Any, path: Path) -> str:
     """Start the triplet encoder from a GloVe file, and return a digest of the vectors used."""
-    if not isinstance(model, SceneGraphAoA) or (labels := model.triplet_vocabulary) is None:
+    labels = model.triplet_vocabulary
+    if labels is None or not hasattr(getattr(model, "triplets", None), "load_word_vectors"):
         raise InputError("word vectors start the triplet encoder, which only scene-graph-aoa has")
     vectors = read_word_vectors(path, set(labels.words))
     if not vectors:
@@ -60,21 +34,25 @@ def load_word_vectors(model: Any, path: Path) -> str:
     return digest({word: vector.tolist() for word, vector in vectors.items()})
 
 
-def load_start(
-    source: str | Path, model: Any, vocabulary: Vocabulary | None
-) -> tuple[str | None, CaptionModel]:
-    """A saved model to train further, and its name if it is one of the reference models."""
-    loaded = load_model(source, "cpu")
-    name = next((name for name, kind in MODELS.items() if type(loaded) is kind), None)
-    if model not in (None, name):
-        raise InputError(f"{source} holds a {type(loaded).__name__}; leave the model unnamed")
+def load_start(source: str | Path, kind: Any, vocabulary: Vocabulary | None) -> Any:
+    """A saved model to train further."""
+    if isinstance(kind, nn.Module):
+        raise InputError("start_from takes the model's class, and not an instance")
+    loaded = load_model(source, "cpu", model_class=kind)
     if (vocabulary is None) == (loaded.vocabulary is None):
         raise InputError(f"give a vocabulary if {source} was saved without one, and only then")
-    return name, loaded
+    return loaded
 
 
 def fit_to_data(model: Any, corpus: Corpus, prepared: PreparedDataset | None) -> None:
     """Check that they suit each other, and tell the model what its inputs and outputs are."""
+    if lacking := [x for x in ("encode", "start", "step", "head") if not hasattr(model, x)]:
+        raise InputError(f"{type(model).__name__} is not a captioner: it has no {lacking[0]}")
+    if not hasattr(model, "constructor_arguments"):
+        # Of a plain module that was built elsewhere, only these can be known.
+        sizes = {"vocab_size": len(corpus.vocabulary), "feature_dim": corpus.feature_dim}
+        taken = inspect.signature(model.__init__).parameters
+        model.constructor_arguments = {k: x for k, x in sizes.items() if x and k in taken}
     if model.head.out_features != len(corpus.vocabulary):
         raise InputError(
             f"the model's head has {model.head.out_features} outputs and the vocabulary "
@@ -83,7 +61,8 @@ def fit_to_data(model: Any, corpus: Corpus, prepared: PreparedDataset | None) ->
     model.vocabulary = corpus.vocabulary
     corpus.triplet_vocabulary = getattr(model, "triplet_vocabulary", None)
     if prepared is None:
-        check_width(model, corpus.feature_dim, "the training data")
+        if corpus.feature_dim:
+            check_width(model, corpus.feature_dim, "the training data")
     else:
         check_same_extractors(model, prepared)
         unused = {} if corpus.triplet_vocabulary else {"triplets": None}

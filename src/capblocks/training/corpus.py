@@ -1,8 +1,8 @@
 """The training images: their words, read once, and their batches."""
 
-import random
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,15 +16,17 @@ from capblocks.data.examples import (
     collate_inputs,
     example_at,
     label_words,
+    region_width,
+    stacked,
 )
 from capblocks.data.prepared import Split
 from capblocks.errors import InputError
 from capblocks.files import bytes_digest, digest
-from capblocks.models import Inputs
 from capblocks.text import Vocabulary
 from capblocks.text.habits import bad_endings, length_limit, usual_min_count
 from capblocks.text.subwords import UNKNOWN, Subwords
 from capblocks.tokens import EOS
+from capblocks.training.identity import seeded, tensors_digest
 
 # The largest over the mean, for captions, regions and words. Usual data stays in one batch.
 _PADDING_BORNE = 2, 4, 8
@@ -32,7 +34,7 @@ _READ_TWICE, _MOST_UNKNOWN = 8, 0.05
 
 
 class Batch(NamedTuple):
-    inputs: Inputs
+    inputs: Any
     captions: Tensor  # [B, G, T]
     image_index: Tensor  # [B]
 
@@ -50,12 +52,13 @@ class Corpus:
         min_count: int | None,
         *,
         grows: bool = False,
+        learns_habits: bool = True,
     ) -> None:
         cutter = Vocabulary(()) if vocabulary is None else vocabulary
         if not len(examples):
             raise InputError("there are no training images")
         self.examples = examples
-        self.feature_dim: int = np.shape(example_at(examples, 0).features)[-1]
+        self.feature_dim = region_width(example_at(examples, 0).features)  # None for other inputs
         self.triplet_vocabulary: Vocabulary | None = None  # set it to have triplets in batches
         self.labels: set[str] | None = None
         spellings: dict[str, str] = {}  # one string object a word, not one an occurrence
@@ -71,7 +74,8 @@ class Corpus:
                 self.labels = self.labels or set()
                 self.labels.update(label for triplet in example.triplets for label in triplet[:3])
         flat = [caption for captions in words for caption in captions]
-        self.length_limit, self.bad_endings = length_limit(flat), bad_endings(flat)
+        if learns_habits:
+            self.length_limit, self.bad_endings = length_limit(flat), bad_endings(flat)
         has_subwords = isinstance(cutter.tokenizer, Subwords)  # which are there to be rare
         if has_subwords and sum(c.count(UNKNOWN) for c in flat) > _MOST_UNKNOWN * sum(
             map(len, flat)
@@ -105,32 +109,39 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.references)
 
-    def batch(self, indices: Sequence[int], region_dropout: float = 0.0) -> Batch:
-        examples = [example_at(self.examples, index) for index in indices]
-        return self._collated(examples, indices, region_dropout)
+    def batch(self, indices: Sequence[int]) -> Batch:
+        return self.read(indices, whole=True)()[0]
 
-    def even_batches(self, indices: Sequence[int], region_dropout: float = 0.0) -> list[Batch]:
-        """One batch, unless a few large images would make it mostly padding. Those go apart."""
-        examples = [example_at(self.examples, index) for index in indices]
-        sizes = [
-            (len(captions), (*np.shape(example.features), 0)[0], max(map(len, captions)))
-            for example, captions in zip(
-                examples, (self.references[n] for n in indices), strict=True
-            )
-        ]
-        return [
-            self._collated([examples[n] for n in rows], [indices[n] for n in rows], region_dropout)
-            for rows in _alike(np.maximum(sizes, 1), np.arange(len(sizes)))
-        ]
+    def read(
+        self,
+        indices: Sequence[int],
+        region_dropout: float = 0.0,
+        *,
+        whole: bool = False,
+        buckets: bool = False,
+    ) -> Callable[[], list[Batch]]:
+        """Does all that is random, and returns a job that collates the images.
 
-    def _collated(
-        self, examples: list[Example], indices: Sequence[int], region_dropout: float
-    ) -> Batch:
-        if region_dropout:
-            examples = [_with_fewer_regions(example, region_dropout) for example in examples]
-        captions = collate_captions([self.references[index] for index in indices])
+        That gives one batch, unless a few large images would make it mostly padding. Those go
+        apart, if the batch needn't be ``whole``.
+        """
+        examples = {index: example_at(self.examples, index) for index in indices}
+        parts = [list(indices)]
+        if not whole:
+            sizes = np.maximum([self._sizes(index, examples[index]) for index in indices], 1)
+            parts = [[indices[n] for n in rows] for rows in _alike(sizes, np.arange(len(sizes)))]
+        if region_dropout and self.feature_dim:
+            examples = {n: _with_fewer_regions(examples[n], region_dropout) for n in indices}
+        return lambda: [self._collated([examples[n] for n in p], p, buckets) for p in parts]
+
+    def _sizes(self, index: int, example: Example) -> tuple[int, int, int]:
+        regions = (*np.shape(example.features), 0)[0] if self.feature_dim else 1
+        return len(self.references[index]), regions, max(map(len, self.references[index]))
+
+    def _collated(self, examples: list[Example], indices: Sequence[int], buckets: bool) -> Batch:
+        captions = collate_captions([self.references[n] for n in indices], buckets=buckets)
         return Batch(
-            collate_inputs(examples, self.feature_dim, self.triplet_vocabulary),
+            collate_inputs(examples, self.feature_dim, self.triplet_vocabulary, buckets=buckets),
             captions.masked_fill_(captions >= len(self.vocabulary), self.vocabulary.unk),
             torch.tensor(indices),
         )
@@ -138,7 +149,7 @@ class Corpus:
     def batches(self, size: int, count: int | None = None) -> Iterable[Batch]:
         """One pass over the images, or over the first ``count``."""
         parts = torch.arange(count or len(self)).split(size)
-        return (batch for part in parts for batch in self.even_batches(part.tolist()))
+        return (batch for part in parts for batch in self.read(part.tolist())())
 
     def log_frequencies(self) -> Tensor:
         """Of each id among the captions' tokens, counting one more of each."""
@@ -167,20 +178,17 @@ def _alike(sizes: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
 
 
 def _repeatably(examples: Examples, index: int) -> Example:
-    """With any random augmentation the same each time."""
-    random.seed(index)
-    np.random.seed(index)
-    torch.default_generator.manual_seed(index)
-    return example_at(examples, index)
+    return seeded(partial(example_at, examples, index), index)
 
 
 def _inputs_digest(example: Example) -> str:
-    features = example.features
-    features = features.detach().cpu().float() if isinstance(features, Tensor) else features
     labels = [[*triplet[:3]] for triplet in example.triplets or ()]
-    return bytes_digest(np.ascontiguousarray(features, np.float32)) + bytes_digest(
-        str(labels).encode()
-    )
+    features = example.features
+    if region_width(features) and not isinstance(features, Tensor):
+        features = torch.tensor(np.asarray(features))
+    elif not isinstance(features, Tensor | None):  # collating will name an image that has none
+        features = stacked([example])
+    return tensors_digest(features) + bytes_digest(str(labels).encode())
 
 
 def _with_fewer_regions(example: Example, dropout: float) -> Example:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from capblocks.errors import InputError
-from capblocks.inference.decoding import USUAL
 from capblocks.metrics import BAD_ENDINGS
 from capblocks.text import Vocabulary
 from capblocks.training.corpus import Corpus
@@ -14,10 +13,10 @@ from capblocks.training.recipe import Recipe
 _FEWEST_STEPS = 100  # to learn anything in, or to judge that learning has stopped
 
 
-def as_started(recipe: Recipe, earlier: Mapping[str, Any]) -> Recipe:
-    """A resumed run keeps what it chose for the settings that were left to it."""
-    left = [name for name in ("min_count", "max_length") if getattr(recipe, name) is None]
-    return replace(recipe, **{name: earlier[name] for name in left if name in earlier})
+def as_started(earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a resumed run chose from its data, or took from an older preset."""
+    names = ["min_count", "max_length", *["samples"] * ("tokenizer" not in earlier)]
+    return {name: earlier[name] for name in names if name in earlier}
 
 
 def enough_epochs(recipe: Recipe, corpus: Corpus, may_change: set[str]) -> Recipe:
@@ -49,12 +48,10 @@ def starting_vocabulary(known: Vocabulary | None, tokenizer: Any, grows: bool) -
 def with_decoding(model: Any, recipe: Recipe, corpus: Corpus, is_version_1: bool) -> Recipe:
     """Give the model the decoding that validation, SCST and captioning will share."""
     inherited = (getattr(model, "decoding", None) or {}).get("max_length", 0)
-    limit = recipe.max_length or max(corpus.length_limit, inherited)
+    given = recipe.decoding
+    decoding = replace(given, max_length=given.max_length or max(corpus.length_limit, inherited))
     endings = sorted(BAD_ENDINGS) if is_version_1 else corpus.bad_endings
-    model.decoding = USUAL | {
-        "beams": recipe.beams,
-        "max_length": limit,
-        "length_penalty": recipe.length_penalty,
-        "bad_endings": [word for word in endings if word in corpus.vocabulary],
-    }
-    return replace(recipe, max_length=limit, min_count=corpus.min_count)
+    model.decoding = decoding.saved()
+    if given.bad_endings is None:
+        model.decoding["bad_endings"] = [word for word in endings if word in corpus.vocabulary]
+    return replace(recipe, decoding=decoding, min_count=corpus.min_count)

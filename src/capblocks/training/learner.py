@@ -1,86 +1,146 @@
 """One optimiser step, and the state that it carries to the next."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
-from capblocks.hardware import autocast
-from capblocks.ops.trees import map_tensors
-from capblocks.training.corpus import Batch
-from capblocks.training.recipe import Recipe
+from capblocks.errors import InputError
+from capblocks.hardware import autocast, chosen_precision
+from capblocks.ops.trees import tensors_of
+from capblocks.training.plan import LoopSettings, Phase
 from capblocks.training.team import Team
+
+ITEMS = "images"  # the count of items among the logged sums, as checkpoints name it
+_OF_THIS_PROCESS = "lr", "initial_lr", "fused", "foreach", "capturable"
 
 
 class Learner:
-    """Trains ``module`` on ``objective``. What counts as its result is ``averaged``."""
+    """Trains a phase's module on its objective. What counts as its result is ``averaged``."""
 
-    def __init__(self, objective: nn.Module, module: nn.Module, recipe: Recipe, team: Team) -> None:
-        self.module, self.recipe, self.team = module.to(team.device), recipe, team
-        self.parameters = [p for p in module.parameters() if p.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.ndim > 1]},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimizer = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
-        self.objective, self.optimizer = team.accelerator.prepare(objective, optimizer)
-        self.averaged = copy.deepcopy(module) if recipe.average_over else module
-        self.steps = 0
+    def __init__(
+        self, phase: Phase, optimizer: Optimizer, settings: LoopSettings, team: Team
+    ) -> None:
+        self.module, self.optimizer = phase.module, optimizer
+        self.settings, self.team = settings, team
+        self.objective = team.shared(phase.objective)
+        self.parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        optimizer.zero_grad()
+        is_half = chosen_precision(team.device, settings.precision) == "float16"
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=is_half)
+        self.averaged = copy.deepcopy(self.module) if settings.average_over else self.module
+        self.newest_share = torch.ones((), device=team.device)
+        self.rate_factor = partial(settings.rate_factor, phase)
+        self.schedule = LambdaLR(optimizer, self.rate_factor)
 
-    def step(self, parts: Sequence[Batch], rate: float) -> dict[str, Tensor]:
-        """Learn from this process's parts of a batch. Returns what to log, summed over images."""
+    @property
+    def steps(self) -> int:
+        return self.schedule.last_epoch
+
+    @property
+    def rate(self) -> float:
+        """The first group's learning rate in the last step."""
+        return self.optimizer.param_groups[0]["initial_lr"] * self.rate_factor(self.steps - 1)
+
+    def step(self, parts: Sequence[Any]) -> dict[str, Tensor]:
+        """Set the numbers that change between steps, in place, around :meth:`update`."""
+        if window := self.settings.average_over:
+            # Early on the window is a tenth of the steps so far, which forgets the random start.
+            self.newest_share.fill_(max(1 / window, 10 / (10 + self.steps)))
+        self.objective.train()
+        logged = self.update(parts)
+        self.schedule.step()
+        return logged
+
+    def update(self, parts: Sequence[Any]) -> dict[str, Tensor]:
+        """Learn from this process's parts of a batch. Returns what to log, summed over items.
+
+        It reads no value on the host, and uses no Python number that changes between steps.
+        """
         logged = self.backward(parts)
-        if self.recipe.clip_norm:
-            self.team.accelerator.clip_grad_norm_(self.parameters, self.recipe.clip_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        self.optimizer.step()
+        if self.settings.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
-        self.steps += 1
-        if self.recipe.average_over:
+        if self.settings.average_over:
             self._average()
         return logged
 
-    def backward(self, parts: Sequence[Batch]) -> dict[str, Tensor]:
+    def backward(self, parts: Sequence[Any]) -> dict[str, Tensor]:
         """Leave the gradient of the whole batch's mean, however unevenly its words are shared."""
-        accelerator, device = self.team.accelerator, self.team.device
         logged: dict[str, Any] = {}
-        count = torch.zeros((), device=device)
-        self.objective.train()
-        for part in parts:
-            with nullcontext() if part is parts[-1] else accelerator.no_sync(self.objective):
-                batch = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), part)
-                with autocast(device, self.recipe.precision):
-                    values = self.objective(*batch)
-                accelerator.backward(values["loss"] * values["count"])
-            count += values.pop("count")
+        counts: list[Tensor] = []
+        is_whole = len(parts) == self.team.size == 1
+        for number, part in enumerate(parts, 1):
+            waits = self.team.size > 1 and number < len(parts)
+            with self.objective.no_sync() if waits else nullcontext():
+                values = self._forward(part)
+                loss, count = values["loss"], values.pop("count", values[ITEMS])
+                if not is_whole:
+                    counts.append(count.float())
+                    # The total isn't known yet. A weight near 1 keeps float16 from overflowing.
+                    if number == 1:
+                        unit = self.team.total(counts[0]).clamp_min(1) / self.team.size
+                    loss = loss * (count / unit)
+                self.scaler.scale(loss).backward()
             for name, value in values.items():
-                logged[name] = logged.get(name, 0) + value.detach() * len(part.image_index)
-        # The gradients have been averaged over the processes, so the count is too.
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        torch._foreach_div_(gradients, accelerator.reduce(count, "mean"))
+                weight = 1 if name == ITEMS else values[ITEMS]
+                logged[name] = logged.get(name, 0) + value.detach().float() * weight
+        if not is_whole:  # the gradients have been averaged over the processes, so the count is too
+            correction = unit * self.team.size / self.team.total(torch.stack(counts).sum())
+            for parameter in self.parameters:
+                if parameter.grad is not None:
+                    parameter.grad.mul_(correction)
         return logged
+
+    def _forward(self, batch: Any) -> dict[str, Tensor]:
+        with autocast(self.team.device, self.settings.precision):
+            if isinstance(batch, Mapping):
+                found = self.objective(**batch)
+            else:
+                found = self.objective(*batch if isinstance(batch, tuple | list) else [batch])
+        values = dict(found) if isinstance(found, Mapping) else {"loss": found}
+        if not isinstance(loss := values.get("loss"), Tensor) or loss.ndim:
+            raise InputError('an objective must return a scalar loss, or a dictionary with "loss"')
+        values[ITEMS] = next((len(x) for x in tensors_of(batch) if x.ndim), 1)
+        return {
+            name: x if isinstance(x, Tensor) else loss.new_full((), x, dtype=torch.float32)
+            for name, x in values.items()
+            if isinstance(x, int | float) or getattr(x, "ndim", None) == 0
+        }
 
     @torch.no_grad()
     def _average(self) -> None:
-        # Early on the window is a tenth of the steps so far, which forgets the random start.
-        share = max(1 / self.recipe.average_over, 10 / (9 + self.steps))
-        torch._foreach_lerp_([*self.averaged.parameters()], [*self.module.parameters()], share)
-        for averaged, buffer in zip(self.averaged.buffers(), self.module.buffers(), strict=True):
-            averaged.copy_(buffer)
+        # torch.optim.swa_utils reads its count and its decay on the host, in every step.
+        for mean, newest in zip(self.averaged.parameters(), self.module.parameters(), strict=True):
+            if newest.requires_grad:
+                mean.lerp_(newest, self.newest_share)
+        for kept, buffer in zip(self.averaged.buffers(), self.module.buffers(), strict=True):
+            kept.copy_(buffer)
 
     def is_finite(self) -> bool:
-        return all(parameter.isfinite().all() for parameter in self.parameters)
+        return bool(torch.stack([p.isfinite().all() for p in self.parameters]).all())
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"weights": self.module, "averaged": self.averaged, "optimizer": self.optimizer}
+        parts: dict[str, Any] = {"weights": self.module, "averaged": self.averaged}
+        parts |= {"optimizer": self.optimizer, "scaler": self.scaler}
         return {name: part.state_dict() for name, part in parts.items()} | {"steps": self.steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.module.load_state_dict(state["weights"])
         self.averaged.load_state_dict(state["averaged"])
+        groups = zip(state["optimizer"]["param_groups"], self.optimizer.param_groups, strict=True)
+        for saved, own in groups:  # the checkpoint may come from another device
+            saved |= {name: own[name] for name in _OF_THIS_PROCESS if name in own}
         self.optimizer.load_state_dict(state["optimizer"])
-        self.steps = state["steps"]
+        if state.get("scaler"):
+            self.scaler.load_state_dict(state["scaler"])
+        self.schedule = LambdaLR(self.optimizer, self.rate_factor, state["steps"] - 1)

@@ -18,14 +18,15 @@ from capblocks.decoding.modes import evaluating
 from capblocks.decoding.protocol import Captioner
 from capblocks.decoding.stepwise import greedy, sample
 from capblocks.decoding.teacher_forcing import teacher_force
+from capblocks.inputs import Inputs
 from capblocks.losses.attention import AttentionLoss
 from capblocks.losses.cross_entropy import MaskedCrossEntropy
 from capblocks.losses.hinge import HingeVSELoss
 from capblocks.losses.scst import Baseline, SCSTLoss
-from capblocks.models import Inputs
-from capblocks.rewards.multi_modal import MultiModalReward
+from capblocks.ops.shapes import check_shape
 from capblocks.rewards.protocol import Reward
 from capblocks.tokens import PAD
+from capblocks.tuned import reads_values
 
 
 class CrossEntropyObjective(nn.Module):
@@ -40,7 +41,7 @@ class CrossEntropyObjective(nn.Module):
         model: Captioner,
         *,
         label_smoothing: float = 0.0,
-        scheduled_sampling: float = 0.0,
+        scheduled_sampling: float | Tensor = 0.0,
         entities: Collection[int] = (),
         interactions: Collection[int] = (),
         attention_weight: float = 1.0,
@@ -74,34 +75,64 @@ class CrossEntropyObjective(nn.Module):
 
 
 class EmbeddingObjective(nn.Module):
-    """The hinge loss over every real caption and its image, with negatives from all processes."""
+    """The hinge loss over every real caption and its image, with negatives from all processes.
 
-    def __init__(self, network: VisualSemanticEmbedding, *, margin: float = 0.2) -> None:
+    Args:
+        most_pairs: A bound on the captions in one process's batch. Several GPUs then needn't ask
+            each other how many they have.
+    """
+
+    def __init__(
+        self,
+        network: VisualSemanticEmbedding,
+        *,
+        margin: float = 0.2,
+        most_pairs: int | None = None,
+    ) -> None:
         super().__init__()
-        self.network, self.hinge = network, HingeVSELoss(margin, "mean")
+        self.network, self.most_pairs = network, most_pairs
+        self.hinge = HingeVSELoss(margin, "none")
 
     def forward(self, inputs: Any, captions: Tensor, image_index: Tensor) -> dict[str, Tensor]:
         features, mask, _ = Inputs.of(inputs)
-        rows, slots = (captions[..., 0] != PAD).nonzero(as_tuple=True)
-        images = self.network.embed_images(features, mask)
-        texts = self.network.embed_captions(captions[rows, slots][None])[0]
-        pairs = images[rows], texts, image_index[rows]
-        loss = self.hinge(*map(_from_all_processes, pairs))
+        real = (captions[..., 0] != PAD).flatten()
+        places = torch.arange(self._room(real), device=real.device)
+        # The real captions come first, and whatever fills the remaining room is masked.
+        slots = real.int().argsort(descending=True, stable=True)[places % len(real)]
+        rows = slots // captions.shape[1]
+        images = self.network.embed_images(features, mask)[rows]
+        texts = self.network.embed_captions(captions.flatten(0, 1)[slots][None])[0]
+        ids = image_index[rows].where(places < real.sum(), -1)
+        images, texts, ids = map(_from_all_processes, (images, texts, ids))
+        # Two more coordinates put any score with a filler beyond the margin's reach.
+        far = ((ids < 0)[:, None] * -(self.hinge.margin + 4)).to(images.dtype)
+        one = torch.ones_like(far)
+        losses = self.hinge(torch.cat([images, one, far], 1), torch.cat([texts, far, one], 1), ids)
+        loss = losses.where(ids >= 0, 0).sum() / (ids >= 0).sum()
         return {"loss": loss, "count": torch.ones_like(loss)}
+
+    def _room(self, real: Tensor) -> int:
+        """The pairs that each process brings, which must be as many for all of them."""
+        if not reads_values(real) and (self.most_pairs or not dist.is_initialized()):
+            return self.most_pairs or len(real)
+        most = real.sum()
+        if dist.is_initialized():
+            dist.all_reduce(most, dist.ReduceOp.MAX)
+        return int(most)
 
 
 def _from_all_processes(rows: Tensor) -> Tensor:
     if not dist.is_initialized():
         return rows
-    shares: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(shares, rows.detach().cpu())
+    shares = [torch.empty_like(rows) for _ in range(dist.get_world_size())]
+    dist.all_gather(shares, rows.detach())
     # Each process finds the gradient through its own rows. These must add up, but get averaged.
     shares[dist.get_rank()] = rows + (len(shares) - 1) * (rows - rows.detach())
-    return torch.cat([share.to(rows.device) for share in shares])
+    return torch.cat(shares)
 
 
 class SelfCriticalObjective(nn.Module):
-    """SCST with any reward.
+    """SCST with any reward. If it has ``terms``, like a multi-modal one, each of them is logged.
 
     Args:
         samples: For each image.
@@ -137,19 +168,30 @@ class SelfCriticalObjective(nn.Module):
                 tokens = torch.cat(
                     [tokens, greedy(self.model, inputs, **self.constraints).tokens], 1
                 )
-        with torch.no_grad():
-            if isinstance(self.reward, MultiModalReward):
-                total, language, vision = self.reward.terms(tokens, image_index)
-                terms = {"reward": total, "language": language, "vision": vision}
-            else:
-                terms = {"reward": self.reward(tokens, image_index)}
+        terms = reward_terms(self.reward, tokens, image_index)
         rewards = terms["reward"][:, : self.samples]
         greedy_rewards = terms["reward"][:, -1] if self.loss.baseline == "greedy" else None
         baselines = self.loss.baselines(rewards, greedy_rewards)
         return {
             "loss": self.loss(drawn.log_probs, rewards, greedy_rewards, mask=drawn.mask),
             "count": drawn.mask.sum(),
-            **{name: term[:, : self.samples].float().mean() for name, term in terms.items()},
-            "baseline": baselines.float().mean(),
-            "advantage": (rewards - baselines).float().mean(),
+            **{name: term[:, : self.samples].mean() for name, term in terms.items()},
+            "baseline": baselines.mean(),
+            "advantage": (rewards - baselines).mean(),
         }
+
+
+@torch.no_grad()
+def reward_terms(reward: Any, tokens: Tensor, image_index: Tensor) -> dict[str, Tensor]:
+    """The reward, and any terms that it names beside their ``total``."""
+    with evaluating(reward):
+        if callable(getattr(reward, "terms", None)):
+            found = reward.terms(tokens, image_index)
+            terms = dict(found._asdict() if isinstance(found, tuple) else found)  # type: ignore[attr-defined]
+        else:
+            terms = {"total": reward(tokens, image_index)}
+    terms = {"reward": terms.pop("total"), **terms}
+    for name, term in terms.items():
+        terms[name] = torch.as_tensor(term, dtype=torch.float32, device=tokens.device)
+        check_shape(name, terms[name], *tokens.shape[:2])
+    return terms

@@ -13,27 +13,15 @@ from torch import nn
 
 from capblocks.errors import InputError
 from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
-from capblocks.models import CaptionModel
-from capblocks.models.storage import WEIGHTS, read_weights, weight_bytes
+from capblocks.models.storage import WEIGHTS, read_weights
 from capblocks.outputs import VISIBLE, Kind, check_output, claimed
 from capblocks.training.learner import Learner
+from capblocks.training.plan import Phase
 from capblocks.training.team import Team
+from capblocks.training.tracking import Trackers
 
-DESCRIPTION, HISTORY, CHECKPOINT, LOGS = "run.json", "history.json", "checkpoint.pt", "tensorboard"
+DESCRIPTION, HISTORY, CHECKPOINT = "run.json", "history.json", "checkpoint.pt"
 RUN = Kind("a run", lambda folder: describes(folder / DESCRIPTION, "run"), VISIBLE)
-
-
-@contextmanager
-def open_run(folder: Path, identity: dict[str, Any], team: Team) -> Iterator["Run"]:
-    """A new run, or an earlier one with the same ``identity``, that nobody else is writing to."""
-    with ExitStack() as stack:
-        team.on_main(lambda: stack.enter_context(claimed(folder, RUN)))
-        run = Run(folder, identity, team)
-        if not run.finished:
-            team.accelerator.init_trackers(LOGS)
-            for tracker in team.accelerator.trackers:
-                stack.callback(tracker.finish)
-        yield run
 
 
 def earlier_run(folder: Path) -> dict[str, Any]:
@@ -45,20 +33,32 @@ def earlier_run(folder: Path) -> dict[str, Any]:
 
 
 class Run:
-    def __init__(self, folder: Path, identity: dict[str, Any], team: Team) -> None:
+    def __init__(
+        self, folder: Path, identity: dict[str, Any], team: Team, trackers: Any, tensorboard: bool
+    ) -> None:
         self.folder, self.team = folder, team
         self.identity = json.loads(json.dumps(identity))  # as it will read back
-        self.finished, self._checkpoint = team.on_main(self._open)
-        self.history: list[dict[str, Any]] = self._checkpoint.get("history", [])
+        self.trackers = Trackers(trackers, tensorboard, folder)
         # What an unfinished epoch has logged so far, and its seconds.
         self.part_of_epoch: tuple[dict[str, float], float] = {}, 0.0
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Begin, or take up an earlier run with the same identity that nobody is writing to."""
+        with ExitStack() as stack:
+            self.team.on_main(lambda: stack.enter_context(claimed(self.folder, RUN)))
+            self.finished, self._checkpoint = self.team.on_main(self._open)
+            self.history: list[dict[str, Any]] = self._checkpoint.get("history", [])
+            if not self.finished:
+                stack.enter_context(self.trackers.started(self.identity))
+            yield
 
     def _open(self) -> tuple[bool, dict[str, Any]]:
         checkpoint = self.folder / CHECKPOINT
         if not (earlier := earlier_run(self.folder)):
             self._describe(finished=False)
             return False, {}
-        for name, was in earlier["identity"].items():
+        for name, was in ({"optimizer": None} | earlier["identity"]).items():
             if self.identity.get(name) != was:
                 raise InputError(
                     f"{self.folder} holds a run with {name} = {was!r}, "
@@ -81,18 +81,22 @@ class Run:
     def epochs_of(self, phase: str) -> list[dict[str, Any]]:
         return [entry for entry in self.history if entry["phase"] == phase]
 
+    def scores_of(self, saved_as: str) -> list[Any]:
+        """Of each epoch that was the best so far under this name."""
+        return [entry["score"] for entry in self.history if entry["saved_as"] == saved_as]
+
     def has_begun(self, phase: str) -> bool:
         return bool(self.epochs_of(phase)) or self._checkpoint.get("phase") == phase
 
-    def resume(self, phase: str, learner: Learner) -> None:
+    def resume(self, phase: Phase, learner: Learner) -> None:
         """Take the learner back to the checkpoint, if that was made in this phase."""
-        if self._checkpoint.get("phase") != phase:
+        if self._checkpoint.get("phase") != phase.name:
             return
         checkpoint, self._checkpoint = self._checkpoint, {}
         learner.load_state_dict(checkpoint["learner"])
         self.part_of_epoch = checkpoint["totals"], checkpoint["seconds"]
         if not checkpoint["totals"]:  # it ended an epoch, and may have been the last thing written
-            self.publish(learner.averaged)
+            self.publish(phase, learner.averaged)
 
     def save(self, phase: str, learner: Learner, totals: dict[str, float], seconds: float) -> None:
         """Write all that the next step needs."""
@@ -106,30 +110,27 @@ class Run:
 
         self._write(write)
 
-    def commit(self, entry: dict[str, Any], learner: Learner) -> None:
+    def commit(self, entry: dict[str, Any], phase: Phase, learner: Learner) -> None:
         """Record a finished epoch."""
         self.history.append(entry)
         self.part_of_epoch = {}, 0.0
-        self.save(entry["phase"], learner, *self.part_of_epoch)
+        self.save(phase.name, learner, *self.part_of_epoch)
         # Only now: a phase that starts again needs the weights that the last phase kept.
-        self.publish(learner.averaged)
+        self.publish(phase, learner.averaged)
 
-    def publish(self, module: nn.Module) -> None:
+    def publish(self, phase: Phase, module: nn.Module) -> None:
         """Write the history, and the module if the last epoch was its best."""
         if name := self.history[-1]["saved_as"]:
-            self.keep(name, module)
+            self.keep(name, module, phase.save)
         self._write(lambda: write_json(self.folder / HISTORY, self.history))
 
-    def keep(self, name: str, module: nn.Module) -> None:
-        self._write(lambda: _save_module(module, self.folder / name))
+    def keep(self, name: str, module: nn.Module, save: Callable[[Any, Path], None]) -> None:
+        self._write(lambda: save(module, self.folder / name))
 
     def restore(self, name: str, module: nn.Module) -> None:
         module.load_state_dict(
             self.team.on_main(lambda: read_weights(self.folder / name / WEIGHTS))
         )
-
-    def log(self, group: str, values: dict[str, float], step: int) -> None:
-        self.team.accelerator.log({f"{group}/{name}": x for name, x in values.items()}, step)
 
     def finish(self) -> None:
         self._write(lambda: self._describe(finished=True))
@@ -143,13 +144,3 @@ class Run:
                 f"can't write to {self.folder}: {error.strerror}. Any earlier checkpoint is "
                 "intact; once that is put right, the same command resumes from it"
             ) from error
-
-
-def _save_module(module: nn.Module, folder: Path) -> None:
-    """Whole if it knows how, else its weights."""
-    if isinstance(module, CaptionModel):
-        module.save_pretrained(folder)
-    else:
-        folder.mkdir(exist_ok=True)
-        with replacing(folder / WEIGHTS) as draft:
-            draft.write_bytes(weight_bytes(module.state_dict()))

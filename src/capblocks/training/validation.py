@@ -1,12 +1,13 @@
 """The scores by which each phase picks its best epoch."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
-from capblocks.data.examples import Examples, caption_texts, example_at
+from capblocks.data.examples import Example, Examples, caption_texts, example_at
 from capblocks.decoding.modes import evaluating
 from capblocks.errors import InputError
 from capblocks.inference import Decoding, generate
@@ -24,17 +25,24 @@ def caption_scores(
     model: Any, examples: Examples, decoding: Decoding, team: Team
 ) -> dict[str, float]:
     """Each process captions its own share, with no image repeated to even the shares out."""
-    share = range(team.rank, len(examples), team.size)
-    found = generate(model, (example_at(examples, n)._replace(id=n) for n in share), decoding)
-    captions = dict(sorted(team.gather(list(found))))
-    references = {n: caption_texts(example_at(examples, n), model.vocabulary) for n in captions}
+    texts = {}
+
+    def share() -> Iterator[Example]:
+        for n in range(team.rank, len(examples), team.size):
+            example = example_at(examples, n)
+            texts[n] = caption_texts(example, model.vocabulary)
+            yield example._replace(id=n)
+
+    own = [(n, caption, texts[n]) for n, caption in generate(model, share(), decoding)]
+    found = sorted(team.gather(own))
+    references, captions = {n: x for n, _, x in found}, {n: x for n, x, _ in found}
     scores = score(references, captions, tokenizer=model.vocabulary.score_tokenizer)
     return {name: scores[name] for name in ("CIDEr-D", "BLEU-4")}
 
 
 def pooled_features(corpus: Corpus, count: int) -> Tensor:
     """The mean region of each of the first images, ``[count, feature_dim]``."""
-    pooled = torch.empty(count, corpus.feature_dim)
+    pooled = torch.empty(count, corpus.feature_dim or 0)
     for (features, mask, _), _, images in corpus.batches(_BATCH_SIZE, count):
         pooled[images] = masked_mean(features, mask)
     return pooled

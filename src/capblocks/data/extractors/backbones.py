@@ -13,7 +13,7 @@ from capblocks.data.extractors.protocol import Extracted
 from capblocks.data.extractors.spatial import spatial_triplets
 from capblocks.data.readers.features.regions import grid_boxes
 from capblocks.errors import InputError
-from capblocks.hardware import autocast
+from capblocks.hardware import autocast, backbone_precision
 from capblocks.provenance import Source
 
 _RELATED_OBJECTS, _CONFIDENT = 10, 0.5
@@ -32,10 +32,8 @@ class _HubExtractor:
 
     @torch.inference_mode()
     def run(self, pixels: list[Tensor], **options: Any) -> Any:
-        # bfloat16 only approximates float32, which stands in wherever bfloat16 is slow.
-        exact = self.settings.get("precision") == "float32"
         batch = torch.stack(pixels).to(self.device, memory_format=torch.channels_last)
-        with autocast(self.device, "float32" if exact else "auto"):
+        with autocast(self.device, backbone_precision(self.device, self.settings.get("precision"))):
             return self.model(pixel_values=batch, **options)
 
 
@@ -52,6 +50,7 @@ class GridBackbone(_HubExtractor):
         hidden = self.run(pixels, **self._unmasked(len(pixels))).last_hidden_state.float()
         grids = self._channels_first(hidden) if hidden.ndim == 4 else self._patches(hidden)
         rows, columns = (min(self.settings["grid"], side) for side in grids.shape[2:])
+        grids = grids.cpu() if grids.is_mps else grids  # Apple's GPUs can't pool unevenly
         features = _stored(F.adaptive_avg_pool2d(grids, (rows, columns)).flatten(2).mT)
         boxes = grid_boxes(rows, columns)
         return [Extracted(grid, boxes) for grid in features]

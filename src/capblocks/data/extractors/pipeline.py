@@ -81,7 +81,9 @@ class PhotoPipeline:
 
     def __call__(self, photos: Sequence[Photo]) -> Iterator[Extracted]:
         size = self.batch_size
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        # Beside a GPU all of the cores are free to decode and resize.
+        threads = torch.get_num_threads() if self.device.type == "cpu" else None
+        with ThreadPoolExecutor(threads) as pool:
             coming = pool.map(self._read, photos[:size])
             for start in range(0, len(photos), size):
                 read = [*coming]
