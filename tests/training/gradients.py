@@ -86,8 +86,9 @@ def plain_gradient(name, device="cpu"):
 
 
 @patch("capblocks.training.objectives.sample", sample_by_image)
-def gradient_in_parts(name, team, parts):
+def gradient_in_parts(name, team, parts, **attributes):
     objective, module = build(name)
+    vars(objective).update(attributes)
     with learning(objective, module, team, precision="float32") as learner:
         learner.backward([batch_on(team.device, part) for part in parts])
     return flat_gradient(module)

@@ -27,13 +27,14 @@ def test_two_processes_train_as_one(tmp_path):
     )
     found = [torch.load(tmp_path / f"{rank}.pt") for rank in range(2)]
     model = CaptionModel.from_pretrained(tmp_path / "run" / "model")
-    for name in OBJECTIVES:
-        expected = plain_gradient(name)
+    for name in *OBJECTIVES, "static embedding":
+        expected = plain_gradient(name.removeprefix("static "))
         assert expected.norm() > 0
         for own in found:
             assert (own[name] - expected).norm() < 1e-5 * expected.norm(), name
     for own in found:
         torch.testing.assert_close(own["weights"], model.state_dict(), rtol=0, atol=0)
+        assert own["steps"] == [1]
         assert "seed = 0, not 1" in own["errors"][0]
         assert "2 processes can't share a batch of 1" in own["errors"][1]
     assert not (tmp_path / "elsewhere").exists()

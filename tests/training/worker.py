@@ -9,10 +9,12 @@ import torch
 from capblocks.errors import InputError
 from capblocks.training import validation
 from capblocks.training.team import Team
+from capblocks.tuned import static_shapes
 from tests.data.samples import train_quickly
 from tests.training.gradients import ITEMS, OBJECTIVES, gradient_in_parts
 
 ALL_PHASES = {"scst_epochs": 1, "embedding_epochs": 1, "reward": "multi-modal", "accumulate": 2}
+ALL_PHASES |= {"xe_batch_size": 3}
 DATA = {"train": ITEMS, "val": ITEMS}
 
 
@@ -23,6 +25,10 @@ def main(folder):
         own = [[n for part in parts for n in part]] if name == "embedding" else parts
         found[name] = gradient_in_parts(name, team, own)
 
+    with static_shapes():
+        own = [n for part in parts for n in part]
+        found["static embedding"] = gradient_in_parts("embedding", team, [own], most_pairs=7)
+
     generate = validation.generate
 
     def noting(*arguments):
@@ -32,6 +38,10 @@ def main(folder):
 
     # The second process is given a folder that doesn't exist, as on another machine.
     run = folder / ("run" if team.is_main else "elsewhere")
+    steps = []  # one process alone asks to stop, and the next call resumes
+    callbacks = [lambda event: steps.append(event.step), lambda event: not team.is_main]
+    train_quickly(DATA, run, callbacks=callbacks, **ALL_PHASES)
+    found["steps"] = steps
     with patch.object(validation, "generate", noting):
         found["weights"] = train_quickly(DATA, run, **ALL_PHASES).state_dict()
     for options in {"seed": 1}, {"xe_batch_size": 1}:
