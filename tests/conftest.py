@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.tuned.tape import replaying_device  # noqa: F401
+
 settings.register_profile(
     "quick",
     derandomize=True,

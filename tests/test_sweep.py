@@ -24,16 +24,13 @@ from tests.blocks.registry import (
 )
 from tests.models.registry import MODEL_VARIANTS, MODELS
 from tests.ops.compare import assert_exact, assert_identical, assert_near, joined, outcome
+from tests.tuned.tape import NEEDS_CUDA
 
 CASES = BLOCKS + MODELS
 WITH_VARIANTS = CASES + BLOCK_VARIANTS + MODEL_VARIANTS
 BATCH = Batch()
 FIRST_IMAGE_EMPTY = replace(BATCH, real=((False,) * 4, *BATCH.real[1:]))
 
-NEEDS_CUDA = [
-    pytest.mark.cuda,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
 in_half_precision = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 

@@ -37,7 +37,7 @@ def test_options_override_the_preset_and_all_arguments_are_recorded():
 
 
 def test_an_unknown_preset_lists_the_known_ones():
-    with pytest.raises(InputError, match="no preset 'huge'; choose from paper, .*small, tiny"):
+    with pytest.raises(InputError, match=r"no preset 'huge'; choose from paper, .*small, tiny"):
         AoANet.from_preset("huge", 9, 6)
 
 

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended
 from capblocks.blocks.factory import Device, Factory
-from capblocks.ops.masked import checked_candidates, masked_softmax
+from capblocks.ops.attention import attention_weights, shown
+from capblocks.ops.masked import checked_candidates
 from capblocks.ops.sigsoftmax import sigsoftmax
 
 
@@ -71,7 +72,8 @@ class SigsoftmaxAdaptiveAttention(nn.Module):
         candidates = checked_candidates(query, candidates, mask, self.query_dim, self.dim)
         joint = self.candidate(candidates) + self.query(query)[:, :, None]
         scores = self.score(joint.tanh_() if self.tanh else joint).squeeze(-1)
-        normalize = sigsoftmax if self.normalizer == "sigsoftmax" else masked_softmax
-        weights = normalize(scores, mask=None if mask is None else mask[:, None])
+        normalize = sigsoftmax if self.normalizer == "sigsoftmax" else torch.softmax
+        real = None if mask is None else mask[:, None]
+        weights = attention_weights(scores, real, normalize)
         context = (weights[:, :, None] @ candidates).squeeze(2)
-        return Attended(context, weights) if return_weights else context
+        return Attended(context, shown(weights, real)) if return_weights else context

@@ -106,7 +106,7 @@ class AoADecoder(nn.Module):
         for other in sets[1:]:
             check_shape("features", other, sets[0].shape[0], "N", self.dim)
         if summary is None:
-            summary = torch.cat([masked_mean(*pair) for pair in zip(sets, masks, strict=True)], -1)
+            summary = _joined([masked_mean(*pair) for pair in zip(sets, masks, strict=True)])
         check_shape("summary", summary, sets[0].shape[0], self.output_dim)
         return AoAMemory(summary, prepared)
 
@@ -119,7 +119,7 @@ class AoADecoder(nn.Module):
         word = self.dropout(self.activation(self.embedding(tokens)))
         visual = memory.summary[:, None] + self.dropout(state.context)
         hidden, cell = per_caption(self.lstm, torch.cat([word, visual], -1), state[:2])
-        context = torch.cat([each.output for each in self._attend(hidden, memory)], -1)
+        context = _joined([each.output for each in self._attend(hidden, memory)])
         return self.dropout(context), AoAState(hidden, cell, context)
 
     def step_with_weights(
@@ -143,3 +143,7 @@ class AoADecoder(nn.Module):
         memory = self.prepare(features, mask)
         check_shape("tokens", tokens, memory.summary.shape[0], "G", "T")
         return scan(self.step, tokens, self.start(memory, tokens.shape[1]), memory)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended
 from capblocks.blocks.factory import Device, Factory
-from capblocks.ops.attention import dot_product_attention, merge_heads, split_heads
+from capblocks.ops.attention import biased_attention, merge_heads, score_bias, shown, split_heads
 from capblocks.ops.masked import checked_candidates, zero_padding
 from capblocks.ops.shapes import check_heads
 
@@ -81,8 +81,11 @@ class CoAttention(nn.Module):
     def _among_candidates(self, x: Tensor, mask: Tensor | None, return_weights: bool) -> Attended:
         groups, projected = x.shape[:2], self.query_key_value(x)
         q, k, v = (split_heads(part, self.heads) for part in projected.flatten(0, 1).chunk(3, -1))
-        real = None if mask is None else repeat(mask, "b n -> (b g) n", g=groups[1])
-        attended, weights = dot_product_attention(q, k, v, real, need_weights=return_weights)
+        bias = None
+        if mask is not None:
+            bias = repeat(score_bias(mask, q.dtype)[0], "b n -> (b g) 1 1 n", g=groups[1])
+        attended, weights = biased_attention(q, k, v, bias, need_weights=return_weights)
         x = self.norm(x + self.output(merge_heads(attended)).unflatten(0, groups))
         x = zero_padding(x, None if mask is None else mask[:, None])
-        return Attended(x, None if weights is None else weights.unflatten(0, groups))
+        real = None if mask is None else mask[:, None, None, None]
+        return Attended(x, None if weights is None else shown(weights.unflatten(0, groups), real))

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.factory import Device, Factory
-from capblocks.ops.attention import merge_heads, split_heads
-from capblocks.ops.masked import checked_features, masked_softmax
+from capblocks.ops.attention import attention_weights, merge_heads, shown, split_heads
+from capblocks.ops.masked import checked_features
 from capblocks.ops.shapes import check_heads, check_shape
 
 
@@ -81,7 +81,9 @@ class BilinearRegionAttention(Attention[RegionMemory]):
         probe, gate = self.query(query).relu().chunk(2, -1)
         scores = self.score(self.joint(keys[:, None] * probe[:, :, None]).relu())
         real = None if mask is None else mask[:, None, None]
-        weights = masked_softmax(rearrange(scores, "b g k h -> b h g k"), real)
+        weights = attention_weights(rearrange(scores, "b g k h -> b h g k"), real)
         # The query's factor is the same for every region, so it comes out of the sum.
         pooled = merge_heads(weights @ values) * gate
-        return Attended(self.output(pooled), weights.transpose(1, 2) if return_weights else None)
+        return Attended(
+            self.output(pooled), shown(weights, real).transpose(1, 2) if return_weights else None
+        )

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.factory import Device, Factory
-from capblocks.ops.attention import split_heads
-from capblocks.ops.masked import checked_features, masked_softmax
+from capblocks.ops.attention import attention_weights, shown, split_heads
+from capblocks.ops.masked import checked_features
 from capblocks.ops.pair_scores import Backend, layer_pair_scores
 from capblocks.ops.shapes import check_heads, check_shape
 
@@ -92,9 +92,9 @@ class BilinearRelationAttention(Attention[RelationMemory]):
         pairs, subjects, objects, mask = memory
         check_shape("query", query, pairs.shape[0], "G", self.query.in_features)
         scores = layer_pair_scores(self.score, pairs, self.query(query), self.backend)
-        weights = masked_softmax(scores, mask).to(objects.dtype)
+        weights = attention_weights(scores, mask).to(objects.dtype)
         # The subject is a common factor of its row's pairs, so it comes out of the sum.
         related = rearrange(weights, "b h g i j -> b h (g i) j") @ objects
         related = rearrange(related, "b h (g i) d -> b g i (h d)", g=query.shape[1])
         output = self.output(self.dropout(related * subjects[:, None]))
-        return Attended(output, weights.transpose(1, 2) if return_weights else None)
+        return Attended(output, shown(weights, mask).transpose(1, 2) if return_weights else None)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from capblocks.decoding.attention import attentive_step
 from capblocks.decoding.constraints import Constraints
@@ -13,6 +14,7 @@ from capblocks.errors import InputError
 from capblocks.ops.scan import scan
 from capblocks.ops.trees import select
 from capblocks.tuned import recurrence
+from capblocks.tuned.mode import untuned
 from capblocks.tuned.unfinished import images_to_keep, steps_while
 from capblocks.tuned.words import log_softmax
 
@@ -75,17 +77,22 @@ def _search(model: Captioner, memory: Any, trellis: Trellis) -> Decoded:
     # The first step takes one hypothesis an image, since all of them would be alike.
     state, words = model.start(memory, 1), torch.full_like(images, rules.bos)
     history = words[..., None][..., :0]
-    for t, hopeful in steps_while(trellis.hopeful, rules.max_length, words):
+    for hopeful in steps_while(trellis.hopeful, rules.max_length, words):
         if hopeful is not None and (kept := images_to_keep(hopeful)) is not None:
             memory, state, words, history = select((memory, state, words, history), kept)
             images = images[: len(kept)]
             trellis.keep(kept)
         hidden, state = model.step(words, state, memory)
-        log_probs = rules.apply_(log_softmax(model.head(hidden)), history)
-        words, parents = trellis.extend(t, log_probs)
-        state, history = select((state, history), images, parents)
-        history = torch.cat([history, words[..., None]], -1)
+        words, state, history = _choose(trellis, model.head(hidden), state, history, images)
     return trellis.best()
+
+
+@untuned
+def _choose(trellis: Trellis, logits: Tensor, state: Any, history: Tensor, images: Tensor) -> Any:
+    """The next words, each with the state and the history of the hypothesis that it follows."""
+    words, parents = trellis.extend(trellis.rules.apply_(log_softmax(logits), history))
+    state, history = select((state, history), images, parents)
+    return words, state, torch.cat([history, words[..., None]], -1)
 
 
 def check_length_penalty(length_penalty: float) -> None:

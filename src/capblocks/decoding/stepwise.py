@@ -13,6 +13,7 @@ from capblocks.ops.masked import wide_dtype, zero_padding
 from capblocks.ops.trees import map_tensors
 from capblocks.tokens import caption_mask
 from capblocks.tuned import recurrence, words
+from capblocks.tuned.mode import untuned
 from capblocks.tuned.unfinished import Rows, steps_while
 
 # From logits [B, G, V] and the tokens so far to the next tokens and their log-probabilities.
@@ -43,6 +44,7 @@ def greedy(
     """
     rules = Constraints.of(constraints, changes)
 
+    @untuned
     def likeliest(logits: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
         log_probs, tokens = words.top_k(rules.apply_(words.log_softmax(logits), history), 1)
         return tokens.squeeze(-1), log_probs.squeeze(-1)
@@ -91,6 +93,7 @@ def sample(
     if top_p is not None and not 0 < top_p <= 1:
         raise ValueError(f"top_p must be above 0 and at most 1, got {top_p}")
 
+    @untuned
     def drawn(logits: Tensor, history: Tensor) -> tuple[Tensor, Tensor]:
         logits = logits.to(wide_dtype(logits), copy=temperature == 1)
         logits = logits if temperature == 1 else logits / temperature
@@ -126,10 +129,10 @@ def _generate(
         tokens = torch.full((anchor.shape[0], groups), rules.bos, device=anchor.device)
         history, rows = tokens[..., None][..., :0], Rows(tokens)
 
-        def unfinished(_: int) -> Tensor:
+        def unfinished() -> Tensor:
             return (history != rules.eos).all(-1)
 
-        for _, left in steps_while(unfinished, rules.max_length, tokens):
+        for left in steps_while(unfinished, rules.max_length, tokens):
             if left is not None:
                 memory, (state, tokens, history) = rows.drop(left, memory, (state, tokens, history))
             output, state = step(tokens, state, memory)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capblocks.decoding.constraints import LAST_RESORT, Constraints
 from capblocks.decoding.protocol import Decoded
+from capblocks.tuned.mode import untuned
 from capblocks.tuned.words import top_k
 
 
@@ -41,9 +42,9 @@ class Trellis:
         """Go on with only these of the images that are still searched."""
         self.images = torch.arange(len(self.scores))[self.images][images]
 
-    def extend(self, t: int, log_probs: Tensor) -> tuple[Tensor, Tensor]:
+    def extend(self, log_probs: Tensor) -> tuple[Tensor, Tensor]:
         """The next words and their parents, both ``[B, beams]``, from ``[B, beams or 1, V]``."""
-        if t == 0:
+        if (t := self.steps) == 0:
             self._allocate(log_probs)
         here, after, self.steps = (self.images, t), (self.images, t + 1), t + 1
         self.endings[here] = log_probs[..., self.rules.eos]
@@ -59,8 +60,9 @@ class Trellis:
         self.log_probs[after] = log_probs.flatten(1).gather(1, best)
         return words, parents
 
-    def _ended(self, steps: int) -> Tensor:
-        """The final scores of the hypotheses that ended at each of the first steps, or −∞."""
+    def _ended(self) -> Tensor:
+        """The final scores of the hypotheses that ended at each step so far, or −∞."""
+        steps = self.steps
         endings, rivals = self.endings[:, :steps], self.rivals[:, :steps]
         # A forbidden EOS is only for a hypothesis that has no word left.
         is_needless = (endings < LAST_RESORT / 2) & (rivals > -torch.inf)
@@ -69,20 +71,21 @@ class Trellis:
         lengths = torch.arange(1, steps + 1, dtype=ended.dtype, device=ended.device)
         return ended.where(ended >= cutoff[..., -1:], -torch.inf) / lengths[:, None] ** self.alpha
 
-    def hopeful(self, t: int) -> Tensor:
-        """For each image still searched, whether a hypothesis of t words could still win."""
-        to_beat = self._ended(t).flatten(1).topk(self.n_best).values[:, -1]
+    @untuned
+    def hopeful(self) -> Tensor:
+        """For each image still searched, whether a hypothesis could still win."""
+        t = self.steps
+        to_beat = self._ended().flatten(1).topk(self.n_best).values[:, -1]
         # Log-probabilities only fall, so the kindest length bounds what a hypothesis can score.
         kindest = max(t**self.alpha, self.rules.max_length**self.alpha)
         return (self.scores[:, t, 0] / kindest > to_beat)[self.images]
 
+    @untuned
     def best(self) -> Decoded:
         rules, limit = self.rules, self.rules.max_length
         cut_off = self.scores[:, self.steps] / limit**self.alpha  # they compete only at the limit
         cut_off = cut_off if self.steps == limit else torch.full_like(cut_off, -torch.inf)
-        scores, found = torch.cat([self._ended(self.steps).flatten(1), cut_off], 1).topk(
-            self.n_best
-        )
+        scores, found = torch.cat([self._ended().flatten(1), cut_off], 1).topk(self.n_best)
         # A caption that had to break the rules may stand in for the best one, but not pad the list.
         runners_up = scores[:, 1:]
         runners_up.masked_fill_(runners_up < -((-LAST_RESORT) ** 0.5), -torch.inf)

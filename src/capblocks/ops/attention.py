@@ -1,11 +1,14 @@
 """Scaled dot-product attention over heads."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from capblocks.tuned.conditions import fuses_attention
+from capblocks.tuned.conditions import fuses_attention, is_eager
+from capblocks.tuned.sharing import shared
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -29,6 +32,10 @@ def score_bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         bias = mask.to(dtype)
         occupied = (bias != -torch.inf).any(-1, keepdim=True)
         return torch.where(occupied, bias, 0), occupied
+    return shared(_boolean_bias, mask, dtype) if is_eager(mask) else _boolean_bias(mask, dtype)
+
+
+def _boolean_bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     occupied = mask.any(-1, keepdim=True)
     return torch.zeros_like(mask, dtype=dtype).masked_fill_(mask != occupied, -torch.inf), occupied
 
@@ -63,17 +70,16 @@ def biased_attention(
     return dropped @ value, (dropped if as_pytorch else weights) if need_weights else None
 
 
-def dot_product_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    *,
-    dropout_p: float = 0.0,
-    need_weights: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """The same over the real keys of a ``[B, N]`` mask. A row with none gives zeros."""
-    bias, occupied = (None, None) if mask is None else score_bias(mask[:, None, None], key.dtype)
-    return biased_attention(
-        query, key, value, bias, occupied, dropout_p=dropout_p, need_weights=need_weights
-    )
+def attention_weights(
+    scores: Tensor, mask: Tensor | None, normalize: Callable[..., Tensor] = torch.softmax
+) -> Tensor:
+    """Over the last axis, for scores that are finite at the padding too.
+
+    A row with nothing real gets weights like any other, so the values under it must be zero.
+    """
+    return normalize(scores if mask is None else scores + score_bias(mask, scores.dtype)[0], -1)
+
+
+def shown(weights: Tensor, mask: Tensor | None) -> Tensor:
+    """Weights as a block returns them, with zeros in a row that has nothing real."""
+    return weights if mask is None else weights * mask

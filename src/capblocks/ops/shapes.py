@@ -8,10 +8,10 @@ def check_shape(name: str, tensor: Tensor, *expected: int | str) -> None:
     """Require a shape. A string stands for any size, and a leading ``"..."`` for any axes."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
-    open_ended = expected[0] == "..."
+    shape, open_ended = tensor.shape, expected[0] == "..."
     sizes = expected[1:] if open_ended else expected
-    fits = tensor.ndim >= len(sizes) if open_ended else tensor.ndim == len(sizes)
-    for size, actual in zip(reversed(sizes), reversed(tensor.shape), strict=False):
+    fits = len(shape) >= len(sizes) if open_ended else len(shape) == len(sizes)
+    for size, actual in zip(reversed(sizes), reversed(shape), strict=False):
         fits = fits and (isinstance(size, str) or size == actual)
     if not fits:
         wanted = ", ".join(str(size) for size in expected)

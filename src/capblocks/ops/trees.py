@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from capblocks.tuned.trees import Tree, map_tensors, tensors_of
+from torch import Tensor
+
+from capblocks.tuned.trees import Tree, map_tensors
 from capblocks.tuned.trees import pytree as pytree
 from capblocks.tuned.trees import select as select
+from capblocks.tuned.trees import tensors_of as tensors_of
 
 
 def per_caption(function: Callable[..., Tree], *arguments: Any) -> Tree:
@@ -21,9 +24,11 @@ def per_caption(function: Callable[..., Tree], *arguments: Any) -> Tree:
         >>> hidden.shape
         torch.Size([2, 5, 64])
     """
-    tensors = tensors_of(arguments)
-    if not tensors or any(x.ndim < 2 or x.shape[:2] != tensors[0].shape[:2] for x in tensors):
-        shapes = [list(x.shape) for x in tensors]
-        raise ValueError(f"arguments must be tensors that share [B, G, ...], got {shapes}")
-    result = function(*map_tensors(lambda x: x.flatten(0, 1), arguments))
-    return map_tensors(lambda x: x.unflatten(0, tensors[0].shape[:2]), result)
+    leaves, structure = pytree.tree_flatten(arguments)
+    shapes = [x.shape for x in leaves if isinstance(x, Tensor)]
+    if not shapes or any(len(shape) < 2 or shape[:2] != shapes[0][:2] for shape in shapes):
+        raise ValueError(
+            f"arguments must be tensors that share [B, G, ...], got {[*map(list, shapes)]}"
+        )
+    rows = structure.unflatten([x.flatten(0, 1) if isinstance(x, Tensor) else x for x in leaves])
+    return map_tensors(lambda x: x.unflatten(0, shapes[0][:2]), function(*rows))

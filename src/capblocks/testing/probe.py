@@ -182,9 +182,10 @@ class Probe:
 
     def check_decoding(self) -> None:
         options = {**self.ids, "unk": self.rules.unk, "max_length": STEPS}
-        for decode, groups in (greedy, {}), (sample, {"samples": 2}), (beam_search, {"beams": 2}):
+        ways: Any = (greedy,), (sample, 2), (beam_search, 2)
+        for decode, *groups in ways:
             with rule(f"{decode.__name__} runs and agrees with teacher forcing"):
-                decoded = decode(self.model, cloned(self.inputs), **groups, **options)
+                decoded = decode(self.model, cloned(self.inputs), *groups, **options)
                 logits = self._logits(decoded.tokens).float()
                 scale = logits.nan_to_num(neginf=0).abs().max().clamp_min(1)
                 if decode is sample:

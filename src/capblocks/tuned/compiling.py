@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.overrides import wrap_torch_function
 
+from capblocks.tuned.mode import untuned
 from capblocks.tuned.private import find
 
 _WITHOUT_COMPILER: set[str] = set()
@@ -23,7 +23,7 @@ def compiled(kernel: Callable[..., Tensor], name: str, *, static: int) -> Callab
     mark_static, patch = find("_dynamo.mark_static"), find("_dynamo.config.patch")
     failure = find("_dynamo.exc.TorchDynamoException")
 
-    @wrap_torch_function(lambda *tensors: tensors)  # the compiler then sees no mode around it
+    @untuned  # the compiler then sees no mode around it
     def run(*tensors: Tensor) -> Tensor:
         if not (has_compiler(tensors[0].device) and mark_static and patch and failure):
             return kernel(*tensors)

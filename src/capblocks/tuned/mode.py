@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 import torch.nn.functional as F
-from torch.overrides import TorchFunctionMode
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
 from capblocks.tuned.cells import gru_cell, lstm_cell
 from capblocks.tuned.dropout import dropout
 from capblocks.tuned.linear import linear
 from capblocks.tuned.lookup import embedding
 from capblocks.tuned.sharing import Store, open_store
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 STAND_INS: dict[Any, Callable[..., Any]] = {
     F.linear: linear,
@@ -25,7 +29,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
 _OPERATORS = "add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow"
 _WRITERS = {"__set__", "__setitem__", "__array__", "numpy", *(f"__i{x}__" for x in _OPERATORS)}
 # Hooks may change weights during these, and no mode sees what they do.
-_BACKWARD = torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad
+_BACKWARD = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 
 
 @contextmanager
@@ -65,16 +69,28 @@ class _Tuning(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
-            return func(*args, **kwargs)
-        if _writes(func) or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
-            self.store.notice_write((*args, *kwargs.values()))
-        elif func in _BACKWARD:
-            self.store.clear()
-        return STAND_INS.get(func, func)(*args, **kwargs)
+        if not is_dynamo_compiling():
+            if _writes(func) or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
+                self.store.notice_write((*args, *kwargs.values()))
+            elif func in _BACKWARD:
+                self.store.clear()
+            func = STAND_INS.get(func, func)
+        return func(*args, **kwargs)
 
 
 @lru_cache(maxsize=4096)
 def _writes(func: Any) -> bool:
     name = getattr(func, "__name__", "").partition(".")[0]  # an operator's is "mul_.Tensor"
     return name in _WRITERS or (name.endswith("_") and not name.endswith("__"))
+
+
+def untuned(function: Callable[P, T]) -> Callable[P, T]:
+    """For work that touches no weight, which is then spared the mode's look at each operation."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if torch.compiler.is_compiling() or not (open_store.get() and has_torch_function(args)):
+            return function(*args, **kwargs)
+        return handle_torch_function(function, (), *args, **kwargs)
+
+    return call

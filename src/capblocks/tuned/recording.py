@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from capblocks.tuned.sharing import forget
+
 open_recording: ContextVar["Recording | None"] = ContextVar("open_recording", default=None)
 
 
@@ -75,8 +77,7 @@ class Recording:
         self.flags: dict[int, Tensor] = {}  # after this graph, whether its loop goes on
         self.ends: dict[int, int] = {}  # and if not, the graph that follows the loop
         token = open_recording.set(self if exits else None)
-        # Weights that autocast cast earlier would go stale under the graph.
-        torch.clear_autocast_cache()
+        forget()  # weights that were cast earlier would go stale under the graph
         try:
             self.result = function(*inputs)
             self.graphs[-1].capture_end()
@@ -84,7 +85,7 @@ class Recording:
             recorder.abandon(self.graphs[-1])
             raise
         finally:
-            torch.clear_autocast_cache()
+            forget()
             open_recording.reset(token)
 
     def exit_unless(self, goes_on: Tensor) -> None:
@@ -106,4 +107,5 @@ class Recording:
         while index < len(self.graphs):
             self.graphs[index].replay()
             index = self.ends[index] if index in self.ends and not self.flags[index] else index + 1
+        forget()
         return self.result

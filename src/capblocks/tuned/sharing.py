@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,23 +13,41 @@ from capblocks.tuned import private
 
 T = TypeVar("T")
 
+_MOST_ENTRIES = 2048  # for a recurrence that is left open over many batches
+
+
+class _Entry(NamedTuple):
+    value: Any
+    sources: list[Tensor]  # held, so that their ids aren't reused
+    versions: list[object]
+    has_gradients: bool
+
+
+def _name(x: Any) -> Hashable:
+    if not isinstance(x, Tensor):
+        return x
+    if x.dtype == torch.bool:  # each step takes its own view of a mask
+        return id(x.untyped_storage()), x.storage_offset(), x.shape, x.stride()
+    return id(x), x.requires_grad
+
 
 class Store:
     """What one recurrence has prepared. Writing to any of its sources empties it."""
 
     def __init__(self) -> None:
-        self.entries: dict[Hashable, tuple[Any, list[object], Any]] = {}
+        self.entries: dict[Hashable, _Entry] = {}
         self.storages: dict[int, torch.UntypedStorage] = {}
 
     def get(self, make: Callable[..., T], *arguments: Any) -> T:
         tensors = [x for x in arguments if isinstance(x, Tensor)]
-        names = ((id(x), x.requires_grad) if isinstance(x, Tensor) else x for x in arguments)
-        key, versions = (make, torch.is_grad_enabled(), *names), [*map(private.version, tensors)]
-        if (entry := self.entries.get(key)) is None or entry[1] != versions:
-            # Holding the tensors and their storages keeps their ids from being reused.
-            entry = self.entries[key] = tensors, versions, make(*arguments)
+        key, versions = (make, *map(_name, arguments)), [*map(private.version, tensors)]
+        entry, has_gradients = self.entries.get(key), torch.is_grad_enabled()
+        if entry is None or entry.versions != versions or entry.has_gradients < has_gradients:
+            if len(self.entries) >= _MOST_ENTRIES:
+                self.clear()
+            entry = self.entries[key] = _Entry(make(*arguments), tensors, versions, has_gradients)
             self.storages.update((id(s), s) for s in map(Tensor.untyped_storage, tensors))
-        return entry[2]
+        return entry.value
 
     def notice_write(self, targets: Iterable[Any]) -> None:
         """By storage, since ``.data`` and fused optimisers leave a tensor's version as it was."""
@@ -53,6 +71,13 @@ def shared(make: Callable[..., T], *arguments: Any) -> T:
     """``make(*arguments)``, called once a recurrence while its tensors are unchanged."""
     store = open_store.get()
     return make(*arguments) if store is None else store.get(make, *arguments)
+
+
+def forget() -> None:
+    """Drop all that was prepared from weights, by a recurrence or by autocast."""
+    torch.clear_autocast_cache()
+    if (store := open_store.get()) is not None:
+        store.clear()
 
 
 class Records:

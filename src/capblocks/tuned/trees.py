@@ -27,8 +27,13 @@ def select(tree: Tree, images: Tensor, groups: Tensor | None = None) -> Tree:
     # index_select copies whole rows, in both passes, where indexing goes element by element.
     if groups is None:
         return map_tensors(lambda leaf: leaf.index_select(0, images), tree)
-    if not (tensors := tensors_of(tree)):
+    leaves, structure = pytree.tree_flatten(tree)
+    if (first := next((x for x in leaves if isinstance(x, Tensor)), None)) is None:
         return tree
-    rows = groups.add(images, alpha=tensors[0].shape[1])
+    rows = groups.add(images, alpha=first.shape[1])
     flat, shape = rows.flatten(), rows.shape
-    return map_tensors(lambda x: x.flatten(0, 1).index_select(0, flat).unflatten(0, shape), tree)
+
+    def chosen(x: Tensor) -> Tensor:
+        return x.flatten(0, 1).index_select(0, flat).unflatten(0, shape)
+
+    return structure.unflatten([chosen(x) if isinstance(x, Tensor) else x for x in leaves])

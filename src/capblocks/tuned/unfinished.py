@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from capblocks.tuned.conditions import reads_values
+from capblocks.tuned.mode import untuned
 from capblocks.tuned.recording import open_recording
 from capblocks.tuned.trees import map_tensors, select
 
@@ -21,21 +22,22 @@ _FIRST_EXIT, _STEPS_BETWEEN_EXITS = 8, 3
 
 
 def steps_while(
-    unfinished: Callable[[int], Tensor], limit: int, like: Tensor
-) -> Iterator[tuple[int, Tensor | None]]:
-    """Each step's number and, where values may be read, ``unfinished(t)``, while any of it is True.
+    unfinished: Callable[[], Tensor], limit: int, like: Tensor
+) -> Iterator[Tensor | None]:
+    """For each step, ``unfinished()`` where values may be read, while any of it is True.
 
     Elsewhere all steps are run or recorded, and a replay may skip the last ones. So what follows
     the loop must ignore whatever the steps after the end produce.
     """
     recording = None if torch.compiler.is_compiling() else open_recording.get()
+    may_read = reads_values(like)
     for t in range(limit):
-        left = unfinished(t) if t and reads_values(like) else None
+        left = unfinished() if t and may_read else None
         if left is not None and not left.any():
             return
         if recording and t in range(_FIRST_EXIT, limit - 1, _STEPS_BETWEEN_EXITS):
-            recording.exit_unless(unfinished(t).any())
-        yield t, left
+            recording.exit_unless(unfinished().any())
+        yield left
     if recording:
         recording.rejoin()
 
@@ -57,6 +59,7 @@ class Rows:
         self.outputs: list[Any] = []
         self.places: list[Any] = []
 
+    @untuned
     def drop(self, unfinished: Tensor, memory: Any, carried: Any) -> tuple[Any, Any]:
         """Shrink memory ``[B, ...]`` and what is carried ``[B, G, ...]``, given ``[B, G]``."""
         carried, counts = (carried, self.numbers), unfinished.sum(1)

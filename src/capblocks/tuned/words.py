@@ -13,7 +13,7 @@ from torch import Tensor
 from capblocks.tuned.conditions import is_eager, reads_values
 from capblocks.tuned.mode import recurrence
 
-_COLUMNS = 128
+_COLUMNS, _WORTH_FOLDING = 128, 2**17
 _LOGITS_IN_CACHE, _LOGITS_A_PRODUCT = 2**18, 2**21
 
 
@@ -24,7 +24,7 @@ def log_softmax(logits: Tensor) -> Tensor:
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """``scores.topk(k)``. On the CPU only the k best columns of a folded row are searched."""
     rows, rest = divmod(scores.shape[-1], _COLUMNS)
-    if not reads_values(scores) or rows < 4 or 4 * k > _COLUMNS:
+    if not reads_values(scores) or rows < 4 or 4 * k > _COLUMNS or scores.numel() < _WORTH_FOLDING:
         return scores.max(-1, keepdim=True) if k == 1 else scores.topk(k)
     folded = scores[..., : rows * _COLUMNS].unflatten(-1, (rows, _COLUMNS))
     columns = folded.amax(-2).topk(k, sorted=False).indices
