@@ -1,11 +1,11 @@
 """The commands on a GPU, and the same path on the CPU."""
 
-from contextlib import nullcontext
 from threading import Event
+from unittest.mock import patch
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.nn.utils import parameters_to_vector
 
 from capblocks import HingeVSELoss, hardware
 from capblocks.data.examples import Example, collate_captions, collate_inputs
@@ -13,10 +13,11 @@ from capblocks.data.extractors.pipeline import PhotoPipeline
 from capblocks.data.prefetch import prefetched
 from capblocks.files import read_json
 from capblocks.inference import caption, evaluate
-from capblocks.ops.trees import map_tensors
 from capblocks.tokens import PAD
+from capblocks.training.learner import Learner
 from capblocks.training.team import Team
 from capblocks.tuned import static_shapes
+from capblocks.tuned.recording import Recording
 from tests.data.samples import (
     assert_same_weights,
     draw_scenes,
@@ -25,9 +26,11 @@ from tests.data.samples import (
     train_quickly,
     write_features,
 )
+from tests.ops.compare import assert_identical, assert_near
 from tests.training.gradients import CORPUS, OBJECTIVES, batch_on, build, learning
+from tests.tuned.tape import NEEDS_CUDA, replaying
 
-NEEDS_CUDA = pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.filterwarnings("error:.*without CUDA graphs")
 EXACT = {"precision": "float32", "progress": False}
 
 
@@ -36,8 +39,12 @@ def device(request):
     return request.param
 
 
-def on(device):
-    return static_shapes() if device == "cpu" else nullcontext()
+@pytest.fixture
+def replays(monkeypatch):
+    """Grows by one with each replay."""
+    made, replay = [], Recording.replay
+    monkeypatch.setattr(Recording, "replay", lambda self: made.append(1) or replay(self))
+    return made
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +74,7 @@ def test_prepare_gives_the_cpu_s_features_and_records_its_precision(device, scen
     )
     usual = hardware.usual_precision(torch.device(device))
     for asked in "bfloat16", "float16":
-        with on(device):
+        with replaying(device):
             data = prepare_scenes(
                 scenes, tmp_path / asked, backbone=vit, device=device, precision=asked
             )
@@ -83,11 +90,13 @@ def test_prepare_gives_the_cpu_s_features_and_records_its_precision(device, scen
     ("model", "precision"),
     [("aoanet", "float16"), ("scene-graph-aoa", "bfloat16"), ("context-aware", "float32")],
 )
-def test_train_learns_through_every_phase_and_resumes(device, ragged, tmp_path, model, precision):
+def test_train_learns_through_every_phase_and_resumes(
+    device, ragged, tmp_path, model, precision, replays
+):
     options = {"model": model, "precision": precision, "device": device, "reward": "multi-modal"}
     options |= {"xe_epochs": 3, "xe_batch_size": 4, "scst_epochs": 1, "embedding_epochs": 1}
     options |= {"average_over": 2, "scheduled_sampling": 0.1, "region_dropout": 0.3}
-    with on(device):
+    with replaying(device):
         train_quickly(ragged, tmp_path / "a", callbacks=[lambda e: e.step == 5], **options)
         trained = train_quickly(ragged, tmp_path / "a", **options)
         if device == "cpu":
@@ -96,54 +105,71 @@ def test_train_learns_through_every_phase_and_resumes(device, ragged, tmp_path, 
     assert [entry["phase"] for entry in history] == ["xe"] * 3 + ["embedding", "scst"]
     assert history[2]["train"]["loss"] < history[0]["train"]["loss"]
     assert trained.head.weight.device.type == device
+    assert replays
 
 
-def test_caption_and_evaluate_agree_with_the_cpu(device, scenes, files, ragged, tmp_path):
+def test_caption_and_evaluate_agree_with_the_cpu(device, scenes, files, ragged, tmp_path, replays):
     options = {"model": "scene-graph-aoa", "xe_epochs": 15, "xe_batch_size": 4, "device": "cpu"}
     train_quickly({"train": ragged["train"]}, tmp_path, **options)
     expected, _ = evaluate(tmp_path, ragged, "train", device="cpu", beams=3, **EXACT)
     assert len(set(expected.values())) > 3
-    with on(device):
-        how = {"device": device, "beams": 3, "batch_size": 5, **EXACT}
+    with replaying(device):
+        how = {"device": device, "beams": 3, "batch_size": 2, **EXACT}
         assert evaluate(tmp_path, ragged, "train", **how)[0] == expected
+        assert replays
         captions = caption(tmp_path, scenes, **files, **how)
         assert all(evaluate(tmp_path, ragged, **how | {"precision": "float16"})[0].values())
     assert {name: captions[scenes / name] for name in expected} == expected
 
 
-class Operations(TorchDispatchMode):
-    """Notes each operation with its Python numbers and its tensors' shapes."""
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation.namespace == "aten":
-            self.seen.append((str(operation), map_tensors(lambda x: x.shape, (args, kwargs))))
-        return operation(*args, **kwargs or {})
-
-
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize("name", OBJECTIVES)
-def test_every_update_is_the_same_operations_and_reads_no_value(name, precision):
-    objective, module = build(name)
-    settings, updates = {"average_over": 50, "precision": precision}, []
-    with static_shapes(), learning(objective, module, Team("cpu"), **settings) as learner:
-        update = learner.update
+def test_steps_replayed_on_other_batches_at_other_learning_rates_equal_eager_ones(
+    name, precision, device
+):
+    def learnt(is_replayed):
+        objective, module = build(name, max_length=4)
+        settings = {"average_over": 50, "precision": precision, "warm_up": 0.1}
+        with replaying(device), learning(objective, module, Team(device), **settings) as learner:
+            learner.replayed.refusal = None if is_replayed else "it is the reference"
+            before, logged = parameters_to_vector(module.parameters()).detach(), []
+            for step, images in enumerate([[0, 1, 3], [3, 2, 0], [1, 3, 2], [2, 1, 3], [3, 0, 1]]):
+                torch.manual_seed(step)
+                logged.append(learner.step([batch_on(device, images)] * (1 + (name == "xe"))))
+        assert learner.replayed.graphs == is_replayed
+        both = module, learner.averaged
+        return logged, [parameters_to_vector(m.parameters()).detach() - before for m in both]
 
-        def noted(parts):
-            with Operations() as operations:
-                update(parts)
-            updates.append(operations.seen)
+    replayed, eager = learnt(True), learnt(False)
+    if device == "cpu":
+        assert_identical(replayed, eager)
+    else:  # atomic sums round differently in each run
+        torch.testing.assert_close(replayed[0], eager[0], rtol=1e-2, atol=1e-3)
+        assert_near(replayed[1], eager[1], torch.bfloat16)
 
-        learner.update = noted
-        for images in [0, 1, 3], [3, 2, 0], [1, 3, 2]:
-            learner.step([batch_on("cpu", images)] * (1 if name == "embedding" else 2))
-    assert updates[1] == updates[2]  # the first also makes the optimiser's state
-    names = {name for name, _ in updates[2]}
-    assert "aten._fused_adamw_.tensor_lr" in names
-    assert not names & {"aten._local_scalar_dense.default", "aten.nonzero.default"}
+
+def test_a_reward_that_reads_text_trains_eagerly_and_says_why(device, ragged, tmp_path):
+    def words(tokens, image_index):
+        return [[int((row != PAD).sum()) for row in image] for image in tokens]
+
+    options = {"scst_epochs": 2, "scst_batch_size": 4, "reward": words, "device": device}
+    with replaying(device), pytest.warns(UserWarning, match="scst phase runs without.*waits"):
+        train_quickly(ragged, tmp_path, **options)
+    assert read_json(tmp_path / "history.json")[-1]["train"]["reward"] > 1
+
+
+def test_images_with_long_captions_share_batches(device, tmp_path):
+    texts = [["a b " * (12 if n % 8 == 0 else 3), "b a"] for n in range(32)]
+    data, lengths = {"train": [(torch.randn(2, 4), each) for each in texts]}, []
+    step = Learner.step
+
+    def noted(self, parts):
+        lengths.extend(part.captions.shape[-1] for part in parts)
+        return step(self, parts)
+
+    with replaying(device), patch.object(Learner, "step", noted):
+        train_quickly(data, tmp_path, xe_epochs=1, xe_batch_size=4, device=device)
+    assert sorted(lengths) == [8] * 7 + [28]
 
 
 @pytest.mark.parametrize("most_pairs", [None, 9, 40])
@@ -176,7 +202,7 @@ def test_uneven_sizes_fall_in_a_few_buckets_and_even_ones_stay():
 def test_the_next_batch_is_collated_while_this_one_is_in_use(device):
     done = [Event() for _ in range(3)]
     jobs = [lambda n=n: done[n].set() or torch.tensor(n) for n in range(3)]
-    with on(device):
+    with replaying(device):
         for n, batch in enumerate(prefetched(jobs, torch.device(device))):
             assert (int(batch), batch.device.type) == (n, device)
             assert done[min(n + 1, 2)].wait(60)

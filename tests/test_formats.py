@@ -73,6 +73,20 @@ def test_a_run_that_stopped_while_training_its_reward_goes_on_as_it_would_have(t
     assert read_json(run / "run.json")["format_version"] == 2
 
 
+@pytest.mark.parametrize(
+    ("model", "sizes"),
+    [
+        ("scene-graph-aoa", {"dim": 4, "heads": 2, "word_dim": 2}),
+        ("context-aware", {"dim": 4, "region_rank": 8, "relation_rank": 2, "adapter_dim": 2}),
+    ],
+)
+def test_a_run_of_a_paper_preset_keeps_the_model_that_it_began_with(model, sizes, tmp_path):
+    run = shutil.copytree(SAVED / f"paper-{model}", tmp_path / "run")
+    settings = {"xe_epochs": 1, "scst_epochs": 0, "min_count": 1, "model_options": sizes}
+    trained = train(SAVED / "data", run, model=model, preset="paper", **settings)
+    assert trained.config == CaptionModel.from_pretrained(run / "model").config
+
+
 def test_preparing_a_dataset_again_leaves_it_as_it_is_unless_the_inputs_differ(tmp_path):
     scenes = tmp_path / "scenes"
     write_scenes(scenes, {"train": 4, "val": 2})

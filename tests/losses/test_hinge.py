@@ -54,3 +54,12 @@ def test_wrong_arguments_are_named():
         HingeVSELoss()(torch.ones(3, 4), torch.ones(3, 4), torch.arange(2))
     with pytest.raises(ValueError, match="reduction must be"):
         HingeVSELoss(reduction="max")
+
+
+@pytest.mark.parametrize("hardest", [False, True])
+def test_masked_pairs_count_for_nothing_whatever_they_hold(hardest):
+    images, captions = torch.randn(2, 5, 3)
+    mask, loss = torch.tensor([1, 0, 1, 1, 0]).bool(), HingeVSELoss(0.2, "mean", hardest=hardest)
+    expected = loss(images[mask], captions[mask])
+    images[~mask] = torch.nan
+    torch.testing.assert_close(loss(images, captions, mask=mask), expected)

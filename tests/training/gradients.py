@@ -33,7 +33,7 @@ CORPUS = Corpus(ITEMS, None, min_count=1)
 OBJECTIVES = ["xe", "attention", "embedding", "scst"]
 
 
-def build(name):
+def build(name, **rules):
     """An objective with no dropout, and the module that it trains."""
     torch.manual_seed(0)
     words, ids = len(CORPUS.vocabulary), CORPUS.vocabulary.ids
@@ -47,7 +47,7 @@ def build(name):
     model = AoANet.from_preset("tiny", words, 6, dropout=0, attention_dropout=0)
     if name == "xe":
         return CrossEntropyObjective(model, label_smoothing=0.1), model
-    return SelfCriticalObjective(model, CiderDReward(CORPUS.references, EOS)), model
+    return SelfCriticalObjective(model, CiderDReward(CORPUS.references, EOS), **rules), model
 
 
 def sample_by_image(model, inputs, samples, **options):

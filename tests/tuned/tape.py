@@ -1,6 +1,7 @@
 """CUDA graphs for a CPU: operations recorded once, and run again on the same memory."""
 
 from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -38,7 +39,6 @@ class Tape(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.calls, self.overwritten, self.draws = [], [], torch.get_rng_state()
-        self.replays = 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -60,7 +60,6 @@ class Tape(TorchDispatchMode):
         torch.set_rng_state(self.draws)
 
     def replay(self):
-        self.replays += 1
         with torch.autocast("cpu", enabled=False):
             for func, args, kwargs, recorded in self.calls:
                 result = func(*args, **kwargs)
@@ -84,10 +83,15 @@ class TapeRecorder:
         tape.capture_end()
 
 
+@contextmanager
+def replaying(device):
+    """The GPU's path, graphs included, on either device."""
+    recorder = patch("capblocks.tuned.replay.recorder_for", lambda tensors: TapeRecorder())
+    with static_shapes(), recorder if device == "cpu" else nullcontext():
+        yield
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NEEDS_CUDA)])
-def replaying_device(request, monkeypatch):
-    """A device on which ``Replayed`` records."""
-    if request.param == "cpu":
-        monkeypatch.setattr("capblocks.tuned.replay.recorder_for", lambda tensors: TapeRecorder())
-    with static_shapes():
+def replaying_device(request):
+    with replaying(request.param):
         yield request.param

@@ -151,3 +151,13 @@ def test_a_learning_rate_that_is_a_python_number_is_noticed(replaying_device):
     with pytest.warns(UserWarning, match="gave other results"):
         [graphed(torch.ones_like(weight)) for rate[0] in range(1, 6)]
     assert weight.tolist() == [15] * 9
+
+
+def test_a_module_among_the_arguments_is_watched(replaying_device):
+    layer, x = torch.nn.LeakyReLU(0.5), -torch.ones(1, device=replaying_device)
+    graphed = trusted(Replayed(lambda layer, x: layer(x)), layer, x)
+    layer.negative_slope = 0.501
+    assert graphed(layer, x).item() == pytest.approx(-0.501)
+    with pytest.warns(UserWarning, match="new in nearly every call"):
+        results = [graphed(layer, x).item() for layer.negative_slope in range(200)]
+    assert results == [-n for n in range(200)]

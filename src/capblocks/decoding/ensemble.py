@@ -87,11 +87,6 @@ class _MeanOfHeads(nn.Module):
         self.in_features = sum(head.in_features for head in heads)
         self.out_features = _common("number of words", [head.out_features for head in heads])
 
-    @property
-    def weight(self) -> Tensor:
-        """Inference reads the device and the type from it."""
-        return self._heads[0].weight
-
     def forward(self, hidden: Tensor) -> Tensor:
         parts = hidden.split([head.in_features for head in self._heads], -1)
         logits = torch.stack([head(x) for head, x in zip(self._heads, parts, strict=True)])

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
+import torch
 from torch import Tensor, nn
 
 from capblocks.ops.trees import tensors_of
@@ -60,3 +61,9 @@ def leading_tensor(memory: Any) -> Tensor:
             f"got {type(memory).__name__}"
         )
     return tensors[0]
+
+
+def a_weight_of(model: Any) -> Tensor:
+    """One that gives the model's device and type. A quantized head has none to show."""
+    weight = getattr(model.head, "weight", None)
+    return weight if isinstance(weight, Tensor) else next(model.parameters(), torch.empty(0))

@@ -8,7 +8,8 @@ import torch
 
 from capblocks.data.examples import Example, Examples
 from capblocks.data.prepared import PreparedDataset
-from capblocks.inference.decoding import Decoding, generate
+from capblocks.inference.batches import generate
+from capblocks.inference.decoding import Decoding
 from capblocks.inference.loading import load_model, vocabulary_of
 from capblocks.inference.pipeline import CaptionPipeline
 from capblocks.inference.sources import captioned_examples, open_split, photo_paths

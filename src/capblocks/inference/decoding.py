@@ -1,27 +1,17 @@
-"""From examples to captions, a batch at a time."""
+"""The options of decoding as users give them, in words where the decoders take ids."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import regex
 from pydantic import Field
 
-from capblocks.data.examples import Example, collate_inputs, region_width
-from capblocks.data.prefetch import prefetched, wants_static_shapes
-from capblocks.decoding.beam import beam_search, check_length_penalty
+from capblocks.decoding.beam import check_length_penalty
 from capblocks.decoding.constraints import Constraints
-from capblocks.decoding.modes import evaluating
-from capblocks.decoding.protocol import Decoded
-from capblocks.decoding.stepwise import greedy
-from capblocks.hardware import Precision, autocast
-from capblocks.inference.loading import feature_dim_of, vocabulary_of
+from capblocks.hardware import Precision
 from capblocks.metrics import BAD_ENDINGS
-from capblocks.ops.trees import map_tensors
-from capblocks.settings import Count, check_fields, check_value
+from capblocks.settings import check_fields
 from capblocks.text import Vocabulary
 from capblocks.text.scripts import is_unspaced
 
@@ -102,63 +92,3 @@ class Decoding:
         return (
             "".join(self.pieces(vocabulary, tokens)) if self.prefix else vocabulary.decode(tokens)
         )
-
-
-class ScoredCaption(NamedTuple):
-    """A caption, and its log-probability divided by its length to the power of the penalty."""
-
-    text: str
-    score: float
-
-
-def generate(
-    model: Any, examples: Iterable[Example], options: Decoding
-) -> Iterator[tuple[Any, str]]:
-    """Each example's id and caption, decoded in batches and in eval mode."""
-    return ((image, best.text) for image, (best,) in ranked_captions(model, examples, options, 1))
-
-
-def ranked_captions(
-    model: Any, examples: Iterable[Example], options: Decoding, n_best: int
-) -> Iterator[tuple[Any, list[ScoredCaption]]]:
-    check_value("n_best", Count, n_best)
-    vocabulary = vocabulary_of(model)
-    for batch, decoded in decode_batches(model, examples, options, n_best=n_best):
-        found = zip(decoded.tokens.tolist(), decoded.scores.tolist(), strict=True)
-        for example, (captions, scores) in zip(batch, found, strict=True):
-            texts = (options.text(vocabulary, tokens) for tokens in captions)
-            best, *others = map(ScoredCaption, texts, scores)
-            yield example.id, [best, *(other for other in others if other.text)]
-
-
-def decode_batches(
-    model: Any,
-    examples: Iterable[Example],
-    given: Decoding,
-    *,
-    n_best: int = 1,
-    return_attention: bool = False,
-) -> Iterator[tuple[list[Example], Decoded]]:
-    options = given.for_model(model)
-    rules = {"constraints": options.constraints(vocabulary_of(model))}
-    rules["return_attention"] = return_attention
-    beams, ranking = max(options.beams, n_best), {"length_penalty": options.length_penalty}
-    device, dtype, batches = model.head.weight.device, model.head.weight.dtype, deque[list]()
-    collate = partial(collate_inputs, buckets=wants_static_shapes(device))
-
-    def jobs(remaining: Iterator[Example]) -> Iterator[Callable[[], Any]]:
-        while batch := list(islice(remaining, options.batch_size)):
-            batches.append(batch)
-            width = region_width(batch[0].features) and feature_dim_of(model)
-            yield partial(collate, batch, width, getattr(model, "triplet_vocabulary", None))
-
-    for given_inputs in prefetched(jobs(iter(examples)), device):
-        inputs = map_tensors(lambda x: x.to(dtype) if x.is_floating_point() else x, given_inputs)
-        with evaluating(model), autocast(device, options.precision):
-            if beams == 1:
-                decoded = greedy(model, inputs, **rules)
-                lengths = decoded.mask.sum(-1).float() ** options.length_penalty
-                decoded = decoded._replace(scores=decoded.scores / lengths)
-            else:
-                decoded = beam_search(model, inputs, beams, n_best=n_best, **ranking, **rules)
-        yield batches.popleft(), decoded

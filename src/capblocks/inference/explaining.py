@@ -18,7 +18,8 @@ from capblocks.data.readers import CaptionedImage, read_captions
 from capblocks.data.readers.captions.arrow import is_dataset, photos_in
 from capblocks.data.readers.photos import Photo
 from capblocks.errors import InputError
-from capblocks.inference.decoding import Decoding, decode_batches
+from capblocks.inference.batches import BatchDecoder
+from capblocks.inference.decoding import Decoding
 from capblocks.inference.explanation import Explanation
 from capblocks.inference.loading import load_model, vocabulary_of
 from capblocks.inference.pipeline import CaptionPipeline
@@ -88,7 +89,9 @@ def _explained(
     model: Any, examples: Iterable[Example], options: Decoding, photos: Mapping[Any, Photo]
 ) -> Iterator[Explanation]:
     vocabulary, attends = vocabulary_of(model), hasattr(model, "step_with_attention")
-    for batch, decoded in decode_batches(model, examples, options, return_attention=attends):
+    for batch, decoded in BatchDecoder().batches(
+        model, examples, options, return_attention=attends
+    ):
         tokens = decoded.tokens[:, 0].tolist()
         attention = {name: w[:, 0].cpu() for name, w in (decoded.attention or {}).items()}
         for row, example in enumerate(batch):

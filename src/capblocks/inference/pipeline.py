@@ -12,8 +12,10 @@ from capblocks.data.examples import Example
 from capblocks.data.extractors.pipeline import PhotoPipeline
 from capblocks.data.extractors.protocol import TOP_TRIPLETS, SceneGraphGenerator
 from capblocks.data.readers import open_photo, read_features, read_triplets
+from capblocks.decoding.protocol import a_weight_of
 from capblocks.errors import InputError
-from capblocks.inference.decoding import Decoding, ScoredCaption, ranked_captions
+from capblocks.inference.batches import BatchDecoder, ScoredCaption
+from capblocks.inference.decoding import Decoding
 from capblocks.inference.loading import load_model, vocabulary_of
 from capblocks.inference.sources import catalogue_of, check_source, check_width
 from capblocks.models import CaptionModel
@@ -58,6 +60,7 @@ class CaptionPipeline:
         self.decoding, self.progress = Decoding(**options), progress
         self.model = load_model(model, device, model_class, revision=revision, **hub)
         vocabulary_of(self.model)
+        self._decoder = BatchDecoder()
         recorded = getattr(self.model, "preprocessing", None) or {}
         own = None if recorded or features else getattr(self.model, "transform", None)
         self.transform = transform or own
@@ -78,7 +81,7 @@ class CaptionPipeline:
                 )
         self._files = {what: Path(x) for what, x in sources.items() if isinstance(x, str | Path)}
         computed: list[Any] = [None if what in self._files else x for what, x in sources.items()]
-        device = self.model.head.weight.device
+        device = a_weight_of(self.model).device
         self._extractors = PhotoPipeline(*computed, device=device, hub=hub, progress=progress)  # type: ignore[misc]
         self._extractors.batch_size = min(self._extractors.batch_size, self.decoding.batch_size)
 
@@ -96,7 +99,7 @@ class CaptionPipeline:
         examples = self.examples([photos] if is_one else list(photos))
         options = replace(self.decoding, **decoding)
         found = dict(
-            ranked_captions(self.model, examples, options, 1 if n_best is None else n_best)
+            self._decoder.ranked(self.model, examples, options, 1 if n_best is None else n_best)
         )
         ranked: list[list[ScoredCaption]] = [found[place] for place in sorted(found)]
         results = [each[0].text for each in ranked] if n_best is None else ranked

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from capblocks.losses.reduction import Reduction, check_reduction, reduce
-from capblocks.ops.masked import wide_dtype
-from capblocks.ops.shapes import check_shape
+from capblocks.ops.masked import wide_dtype, zero_padding
+from capblocks.ops.shapes import check_mask, check_shape
 
 
 class HingeVSELoss(nn.Module):
@@ -24,7 +24,8 @@ class HingeVSELoss(nn.Module):
         hardest: Count only each pair's worst negative in each direction.
 
     Shapes:
-        images ``[B, D]``, captions ``[B, D]``, image_ids ``[B]`` -> a scalar, or ``[B]``
+        images ``[B, D]``, captions ``[B, D]``, image_ids ``[B]``, mask ``[B]``, True for real
+        pairs -> a scalar, or ``[B]``
 
     Example:
         >>> vectors = torch.tensor([[1.0, 0.0], [1.0, 0.0]])
@@ -38,18 +39,27 @@ class HingeVSELoss(nn.Module):
         super().__init__()
         self.margin, self.reduction, self.hardest = margin, check_reduction(reduction), hardest
 
-    def forward(self, images: Tensor, captions: Tensor, image_ids: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        images: Tensor,
+        captions: Tensor,
+        image_ids: Tensor | None = None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
         check_shape("images", images, "B", "D")
         check_shape("captions", captions, *images.shape)
         if image_ids is None:
             image_ids = torch.arange(images.shape[0], device=images.device)
         check_shape("image_ids", image_ids, images.shape[0])
-        scores = images @ captions.T
+        check_mask(mask, images.shape[0])
+        ignored = image_ids[:, None] == image_ids
+        ignored = ignored if mask is None else ignored | ~(mask[:, None] & mask)
+        scores = zero_padding(images, mask) @ zero_padding(captions, mask).T
         scores = scores.to(wide_dtype(scores))
         slack = self.margin - scores.diagonal()
-        negatives = scores.masked_fill(image_ids[:, None] == image_ids, -torch.inf)
+        negatives = scores.masked_fill(ignored, -torch.inf)
         if self.hardest:
             losses = (slack + negatives.amax(1)).relu() + (slack + negatives.amax(0)).relu()
         else:
             losses = (slack[:, None] + negatives).relu().sum(1) + (slack + negatives).relu().sum(0)
-        return reduce(losses, None, self.reduction)
+        return reduce(losses, mask, self.reduction)

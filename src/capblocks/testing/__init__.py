@@ -6,7 +6,7 @@ import torch
 
 from capblocks.decoding.constraints import Constraints
 from capblocks.decoding.modes import evaluating
-from capblocks.decoding.protocol import Captioner
+from capblocks.decoding.protocol import Captioner, a_weight_of
 from capblocks.testing.leaves import cloned, parts_of
 from capblocks.testing.probe import STEPS, Probe
 from capblocks.testing.rules import require, rule
@@ -52,7 +52,7 @@ def check_captioner(
         state['cell'] has shape [6, 64], which should begin with [2, 3]
     """
     _check_interface(model)
-    parts, device = parts_of(model), model.head.weight.device
+    parts, device = parts_of(model), a_weight_of(model).device
     devices, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
     with (
         evaluating(*parts.values()),
@@ -81,5 +81,5 @@ def _check_interface(model: Any) -> None:
     for name in "encode", "start", "step":
         require(callable(getattr(model, name, None)), f"there is no method {name}")
     head = getattr(model, "head", None)
-    alike = all(hasattr(head, name) for name in ("in_features", "out_features", "weight"))
+    alike = all(hasattr(head, name) for name in ("in_features", "out_features"))
     require(alike, f"head is a {type(head).__name__}, not an nn.Linear or a layer like it")

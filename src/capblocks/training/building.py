@@ -62,7 +62,7 @@ def build_model(kind: Any, preset: str, options: Mapping[str, Any], corpus: Corp
     if not hasattr(model, "constructor_arguments"):
         model.constructor_arguments = arguments
     model.triplet_vocabulary = labels
-    if is_ours:
+    if is_ours and model.head.bias is not None:
         # A bias learns slowly, so without this the first steps would bend the weights to fit it.
         model.head.bias.data.copy_(corpus.log_frequencies())
     return model

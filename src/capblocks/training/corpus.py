@@ -35,7 +35,7 @@ _READ_TWICE, _MOST_UNKNOWN = 8, 0.05
 
 class Batch(NamedTuple):
     inputs: Any
-    captions: Tensor  # [B, G, T]
+    captions: Any  # [B, G, T], or None for SCST
     image_index: Tensor  # [B]
 
 
@@ -119,6 +119,7 @@ class Corpus:
         *,
         whole: bool = False,
         buckets: bool = False,
+        with_captions: bool = True,
     ) -> Callable[[], list[Batch]]:
         """Does all that is random, and returns a job that collates the images.
 
@@ -132,19 +133,27 @@ class Corpus:
             parts = [[indices[n] for n in rows] for rows in _alike(sizes, np.arange(len(sizes)))]
         if region_dropout and self.feature_dim:
             examples = {n: _with_fewer_regions(examples[n], region_dropout) for n in indices}
-        return lambda: [self._collated([examples[n] for n in p], p, buckets) for p in parts]
+
+        def collated(rows: list[int]) -> Batch:
+            own, labels = [examples[n] for n in rows], self.triplet_vocabulary
+            inputs = collate_inputs(own, self.feature_dim, labels, buckets=buckets)
+            captions = self._captions(rows, buckets) if with_captions else None
+            return Batch(inputs, captions, torch.tensor(rows))
+
+        return lambda: [*map(collated, parts)]
+
+    def length_buckets(self) -> Tensor:
+        """For each image, its longest caption's length in steps of 4, or else the usual one."""
+        steps = torch.tensor([max(map(len, captions)) // 4 for captions in self.references])
+        return steps.clamp_min(steps.median())
 
     def _sizes(self, index: int, example: Example) -> tuple[int, int, int]:
         regions = (*np.shape(example.features), 0)[0] if self.feature_dim else 1
         return len(self.references[index]), regions, max(map(len, self.references[index]))
 
-    def _collated(self, examples: list[Example], indices: Sequence[int], buckets: bool) -> Batch:
+    def _captions(self, indices: Sequence[int], buckets: bool) -> Tensor:
         captions = collate_captions([self.references[n] for n in indices], buckets=buckets)
-        return Batch(
-            collate_inputs(examples, self.feature_dim, self.triplet_vocabulary, buckets=buckets),
-            captions.masked_fill_(captions >= len(self.vocabulary), self.vocabulary.unk),
-            torch.tensor(indices),
-        )
+        return captions.masked_fill_(captions >= len(self.vocabulary), self.vocabulary.unk)
 
     def batches(self, size: int, count: int | None = None) -> Iterable[Batch]:
         """One pass over the images, or over the first ``count``."""

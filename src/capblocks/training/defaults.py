@@ -19,6 +19,15 @@ def as_started(earlier: Mapping[str, Any]) -> dict[str, Any]:
     return {name: earlier[name] for name in names if name in earlier}
 
 
+def as_version_1_built(name: str | None, preset: str) -> dict[str, Any]:
+    """The model options that undo what the papers' presets have since taken from the papers."""
+    printed: dict[Any, dict[str, Any]] = {
+        "scene-graph-aoa": {"as_printed": False},
+        "context-aware": {"adapter_tanh": True, "dropout": 0.4, "query_dropout": 0.0},
+    }
+    return printed.get(name, {}) if preset.startswith("paper") else {}
+
+
 def enough_epochs(recipe: Recipe, corpus: Corpus, may_change: set[str]) -> Recipe:
     """An epoch of a few images is a step or two, so it takes more of them."""
     epochs = -(-_FEWEST_STEPS // corpus.steps(recipe.xe_batch_size))

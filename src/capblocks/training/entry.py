@@ -27,6 +27,7 @@ from capblocks.training.building import build_model, reference_name, resolved
 from capblocks.training.corpus import Corpus
 from capblocks.training.defaults import (
     as_started,
+    as_version_1_built,
     enough_epochs,
     starting_vocabulary,
     with_decoding,
@@ -121,6 +122,9 @@ def train(
     stretched = _STRETCHED.get(preset, set()) - settings.keys() if name else set()
     if is_version_1 := bool(earlier) and "tokenizer" not in earlier:  # it goes on as it began
         tokenizer, grows, stretched = "ptb", known is None, set()
+        model_options = as_version_1_built(name if is_new else None, preset) | dict(
+            model_options or {}
+        )
     known = starting_vocabulary(known, tokenizer, grows)
     corpus = Corpus(train_split, known, recipe.min_count, grows=grows)
     recipe = enough_epochs(recipe, corpus, stretched)

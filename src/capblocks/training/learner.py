@@ -16,6 +16,7 @@ from capblocks.hardware import autocast, chosen_precision
 from capblocks.ops.trees import tensors_of
 from capblocks.training.plan import LoopSettings, Phase
 from capblocks.training.team import Team
+from capblocks.tuned import Replayed
 
 ITEMS = "images"  # the count of items among the logged sums, as checkpoints name it
 _OF_THIS_PROCESS = "lr", "initial_lr", "fused", "foreach", "capturable"
@@ -38,6 +39,15 @@ class Learner:
         self.newest_share = torch.ones((), device=team.device)
         self.rate_factor = partial(settings.rate_factor, phase)
         self.schedule = LambdaLR(optimizer, self.rate_factor)
+        self.replayed = Replayed(  # the objective is an argument only so that it is watched
+            lambda _, parts: self.update(parts),
+            changes=self._updated,
+            name=f"the {phase.name} phase",
+        )
+        if team.device.type == "cuda" and team.size > 1:
+            self.replayed.refuse("several processes share each step")
+        elif team.device.type == "cuda" and not all(map(_is_recordable, optimizer.param_groups)):
+            self.replayed.refuse("its optimiser isn't capturable")
 
     @property
     def steps(self) -> int:
@@ -54,7 +64,7 @@ class Learner:
             # Early on the window is a tenth of the steps so far, which forgets the random start.
             self.newest_share.fill_(max(1 / window, 10 / (10 + self.steps)))
         self.objective.train()
-        logged = self.update(parts)
+        logged = self.replayed(self.objective, parts)
         self.schedule.step()
         return logged
 
@@ -73,6 +83,11 @@ class Learner:
         if self.settings.average_over:
             self._average()
         return logged
+
+    def _updated(self) -> list[Tensor]:
+        weights = [module.state_dict() for module in {self.objective, self.averaged}]
+        found = tensors_of([weights, [*self.optimizer.state.values()], vars(self.scaler)])
+        return [*{tensor.data_ptr(): tensor for tensor in found}.values()]
 
     def backward(self, parts: Sequence[Any]) -> dict[str, Tensor]:
         """Leave the gradient of the whole batch's mean, however unevenly its words are shared."""
@@ -144,3 +159,8 @@ class Learner:
         if state.get("scaler"):
             self.scaler.load_state_dict(state["scaler"])
         self.schedule = LambdaLR(self.optimizer, self.rate_factor, state["steps"] - 1)
+
+
+def _is_recordable(group: dict[str, Any]) -> bool:
+    """Only then is the learning rate read on the device. Fused SGD has no ``capturable``."""
+    return isinstance(group["lr"], Tensor) and group.get("capturable", True)

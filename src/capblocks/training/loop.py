@@ -66,6 +66,8 @@ class Loop:
             while self._goes_on(phase):
                 epoch = learner.steps // phase.steps
                 phase.begin_epoch(epoch)
+                if self.callbacks:  # which may have changed what a graph holds
+                    learner.replayed.doubt()
                 logged, seconds = self._epoch(phase, epoch, learner)
                 if learner.steps % phase.steps == 0:
                     self._end_epoch(phase, epoch, learner, logged, seconds)
@@ -161,8 +163,12 @@ class Loop:
         generator = torch.Generator().manual_seed(self._seed("order", phase.name, epoch))
         # The items are shared evenly, so that the last batch is no smaller.
         order = torch.randperm(phase.items, generator=generator)
+        batches = order.tensor_split(phase.steps)
+        if phase.buckets is not None:
+            alike = order[phase.buckets[order].argsort(stable=True)].tensor_split(phase.steps)
+            batches = tuple(alike[n] for n in torch.randperm(phase.steps, generator=generator))
         plans: Any = []
-        for batch in order.tensor_split(phase.steps)[done:]:
+        for batch in batches[done:]:
             share = batch.tensor_split(self.team.size)[self.team.rank]
             parts = [part.tolist() for part in share.tensor_split(min(phase.passes, len(share)))]
             plans.append((self._seed("load", phase.name, epoch, parts), parts))

@@ -26,7 +26,7 @@ from capblocks.losses.scst import Baseline, SCSTLoss
 from capblocks.ops.shapes import check_shape
 from capblocks.rewards.protocol import Reward
 from capblocks.tokens import PAD
-from capblocks.tuned import reads_values
+from capblocks.tuned import reads_values, recurrence
 
 
 class CrossEntropyObjective(nn.Module):
@@ -91,7 +91,7 @@ class EmbeddingObjective(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.most_pairs = network, most_pairs
-        self.hinge = HingeVSELoss(margin, "none")
+        self.hinge = HingeVSELoss(margin, "mean")
 
     def forward(self, inputs: Any, captions: Tensor, image_index: Tensor) -> dict[str, Tensor]:
         features, mask, _ = Inputs.of(inputs)
@@ -104,11 +104,7 @@ class EmbeddingObjective(nn.Module):
         texts = self.network.embed_captions(captions.flatten(0, 1)[slots][None])[0]
         ids = image_index[rows].where(places < real.sum(), -1)
         images, texts, ids = map(_from_all_processes, (images, texts, ids))
-        # Two more coordinates put any score with a filler beyond the margin's reach.
-        far = ((ids < 0)[:, None] * -(self.hinge.margin + 4)).to(images.dtype)
-        one = torch.ones_like(far)
-        losses = self.hinge(torch.cat([images, one, far], 1), torch.cat([texts, far, one], 1), ids)
-        loss = losses.where(ids >= 0, 0).sum() / (ids >= 0).sum()
+        loss = self.hinge(images, texts, ids, ids >= 0)
         return {"loss": loss, "count": torch.ones_like(loss)}
 
     def _room(self, real: Tensor) -> int:
@@ -158,16 +154,20 @@ class SelfCriticalObjective(nn.Module):
         self.temperature, self.dropout = temperature, dropout
 
     def forward(self, inputs: Any, captions: Any, image_index: Tensor) -> dict[str, Tensor]:
-        with nullcontext() if self.dropout else evaluating(self.model):
-            drawn = sample(
-                self.model, inputs, self.samples, temperature=self.temperature, **self.constraints
-            )
-        tokens = drawn.tokens
-        if self.loss.baseline == "greedy":
-            with evaluating(self.model):
-                tokens = torch.cat(
-                    [tokens, greedy(self.model, inputs, **self.constraints).tokens], 1
+        with recurrence():  # so that both passes use the same prepared weights
+            with nullcontext() if self.dropout else evaluating(self.model):
+                drawn = sample(
+                    self.model,
+                    inputs,
+                    self.samples,
+                    temperature=self.temperature,
+                    **self.constraints,
                 )
+            tokens = drawn.tokens
+            if self.loss.baseline == "greedy":
+                with evaluating(self.model):
+                    best = greedy(self.model, inputs, **self.constraints)
+                tokens = torch.cat([tokens, best.tokens], 1)
         terms = reward_terms(self.reward, tokens, image_index)
         rewards = terms["reward"][:, : self.samples]
         greedy_rewards = terms["reward"][:, -1] if self.loss.baseline == "greedy" else None

@@ -10,6 +10,7 @@ from torch import nn
 from capblocks.blocks.embedding_network import VisualSemanticEmbedding
 from capblocks.data.prefetch import wants_static_shapes
 from capblocks.inference import Decoding
+from capblocks.inference.batches import BatchDecoder
 from capblocks.models.base import save_captioner
 from capblocks.rewards.embedding import EmbeddingReward
 from capblocks.rewards.multi_modal import MultiModalReward
@@ -72,7 +73,14 @@ class Phases:
             **self.word_classes,
         )
         rise = recipe.scheduled_sampling / max(1, recipe.xe_epochs - 1)
-        self._fit_captioner("xe", objective, begin_epoch=lambda epoch: chance.fill_(rise * epoch))
+        # A GPU runs each caption as far as the batch's longest, so the long ones go together.
+        is_static = wants_static_shapes(self.loop.team.device)
+        self._fit_captioner(
+            "xe",
+            objective,
+            begin_epoch=lambda epoch: chance.fill_(rise * epoch),
+            buckets=self.corpus.length_buckets() if is_static else None,
+        )
 
     def _self_critical(self, reward: Reward) -> None:
         recipe = self.recipe
@@ -117,11 +125,12 @@ class Phases:
     def _fit_captioner(self, name: str, objective: nn.Module, **options: Any) -> None:
         if self.val is not None:
             how: dict[str, Any] = {"decoding": self._decoding(), "team": self.loop.team}
+            how["decode"] = BatchDecoder()  # whose graphs serve every epoch
             options["validate"] = partial(caption_scores, examples=self.val.examples, **how)
         self._fit(
             name,
             objective,
-            {"region_dropout": self.recipe.region_dropout},
+            {"region_dropout": self.recipe.region_dropout, "with_captions": name == "xe"},
             module=self.model,
             passes=self.recipe.accumulate,
             optimizer=self.optimizer,

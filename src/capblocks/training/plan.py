@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from capblocks.hardware import Precision
 from capblocks.models.storage import save_weights
@@ -76,6 +76,7 @@ class Phase:
     rate: float
     rate_name: str = "learning_rate"
     passes: int = 1
+    buckets: Tensor | None = None  # items with the same number here share batches
     optimizer: Any = None
     own_rate_scale: float = 1.0  # for an optimiser that brings its own learning rates
     begin_epoch: Callable[[int], None] = lambda epoch: None

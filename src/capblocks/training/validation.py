@@ -10,7 +10,8 @@ from capblocks.blocks.embedding_network import VisualSemanticEmbedding
 from capblocks.data.examples import Example, Examples, caption_texts, example_at
 from capblocks.decoding.modes import evaluating
 from capblocks.errors import InputError
-from capblocks.inference import Decoding, generate
+from capblocks.inference import Decoding
+from capblocks.inference.batches import BatchDecoder
 from capblocks.metrics import score
 from capblocks.ops.masked import masked_mean
 from capblocks.tokens import PAD
@@ -22,7 +23,7 @@ _FEWEST_TO_JUDGE_BY, _MOST_TO_JUDGE_BY, _STANDARD_ERRORS = 16, 1000, 3
 
 
 def caption_scores(
-    model: Any, examples: Examples, decoding: Decoding, team: Team
+    model: Any, examples: Examples, decoding: Decoding, team: Team, decode: BatchDecoder
 ) -> dict[str, float]:
     """Each process captions its own share, with no image repeated to even the shares out."""
     texts = {}
@@ -33,7 +34,7 @@ def caption_scores(
             texts[n] = caption_texts(example, model.vocabulary)
             yield example._replace(id=n)
 
-    own = [(n, caption, texts[n]) for n, caption in generate(model, share(), decoding)]
+    own = [(n, caption, texts[n]) for n, caption in decode.captions(model, share(), decoding)]
     found = sorted(team.gather(own))
     references, captions = {n: x for n, _, x in found}, {n: x for n, x, _ in found}
     scores = score(references, captions, tokenizer=model.vocabulary.score_tokenizer)

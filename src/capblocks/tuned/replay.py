@@ -1,25 +1,24 @@
 """Replaying a function's kernels with one launch, once that has matched the function itself."""
 
 import random
+import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from capblocks.tuned.matching import same_changes, same_results
 from capblocks.tuned.recording import Recorder, Recording
 from capblocks.tuned.trees import map_tensors, pytree, tensors_of
 
 Result = TypeVar("Result")
 
 _MOST_SHAPES = 64
-# Atomic sums round differently in each run, and Adam makes a whole step of a gradient that is
-# nothing but rounding. So a tensor may be off by this share of its change, and this share of all
-# elements may lie in tensors that are further off.
-_TOLERANCE = 0.02
+_ONE_AT_A_TIME = threading.RLock()  # a graph has one set of inputs and outputs
 
 
 def recorder_for(tensors: list[Tensor]) -> Recorder | None:
@@ -45,7 +44,8 @@ class Replayed(Generic[Result]):
     with none.
 
     A graph holds every Python number as it was, so keep what changes in tensors and update those in
-    place. After changing anything else, such as eval mode, call :meth:`doubt`.
+    place. A module among the arguments is watched: another mode, attribute or parameter counts as
+    another shape. After changing anything else, call :meth:`doubt`.
 
     Args:
         function: Its results come back detached from autograd.
@@ -80,13 +80,17 @@ class Replayed(Generic[Result]):
     def __call__(self, *inputs: Any) -> Result:
         if (shape := self._shape_of(inputs)) is None:
             return self.function(*inputs)
-        if shape.recording and shape.is_trusted:
-            return _replay(shape.recording, inputs)
-        shape.calls += 1
-        with self._recorder.own_stream():
-            if shape.recording:
-                return self._compare(shape, shape.recording, inputs)
-            return self._record(shape, inputs) if shape.calls > 1 else self._eager(inputs)
+        with _ONE_AT_A_TIME:
+            if shape.recording and shape.is_trusted:
+                return _replay(shape.recording, inputs)
+            shape.calls += 1
+            with self._recorder.own_stream():
+                if shape.recording:
+                    return self._compare(shape, shape.recording, inputs)
+                return self._record(shape, inputs) if shape.calls > 1 else self._eager(inputs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shapes": {}, "_recorder": None}  # a copy records its own graphs
 
     def _shape_of(self, inputs: Any) -> _Shape | None:
         tensors = tensors_of(inputs)
@@ -96,11 +100,14 @@ class Replayed(Generic[Result]):
         if {tensor.device for tensor in tensors} != {self._recorder.device}:
             return None
         (leaves, structure), device = pytree.tree_flatten(inputs), self._recorder.device.type
-        layouts = [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves]
         modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         autocast = torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)
-        key = repr((structure, layouts, modes, autocast))
-        is_full = len(self._shapes) >= _MOST_SHAPES
+        key = repr(structure), *map(_described, leaves), modes, autocast
+        if key not in self._shapes and len(self._shapes) == _MOST_SHAPES:
+            self._shapes = {k: shape for k, shape in self._shapes.items() if shape.recording}
+            if len(self._shapes) < _MOST_SHAPES // 8:
+                self.refuse("its shapes, or its module's attributes, are new in nearly every call")
+        is_full = self.refusal or len(self._shapes) == _MOST_SHAPES
         return self._shapes.get(key) if is_full else self._shapes.setdefault(key, _Shape())
 
     def _eager(self, inputs: Any) -> Result:
@@ -111,15 +118,15 @@ class Replayed(Generic[Result]):
         with self._recorder.waits() as waits:
             result = self._eager(inputs)
         if waits:
-            self._refuse(f"it waits for the GPU at {waits[0]}")
+            self.refuse(f"it waits for the GPU at {waits[0]}")
         elif draws != _host_draws(self._recorder):
-            self._refuse("it draws random numbers on the host")
+            self.refuse("it draws random numbers on the host")
         else:
             try:
                 exits = self.changes is None
                 shape.recording = Recording(self._recorder, self.function, copies, exits=exits)
             except Exception as error:  # the eager call has just shown that the function is sound
-                self._refuse("recording failed: " + str(error).partition("\n")[0])
+                self.refuse("recording failed: " + str(error).partition("\n")[0])
         return result
 
     def _compare(self, shape: _Shape, recording: Recording, inputs: Any) -> Result:
@@ -130,17 +137,32 @@ class Replayed(Generic[Result]):
         map_tensors(Tensor.copy_, state, before)
         self._recorder.generator.set_state(draws)
         result = self._eager(inputs)
-        if _same_results(replayed, result) and _same_changes(before, after, state):
+        if same_results(replayed, result) and same_changes(before, after, state):
             shape.has_matched = shape.is_trusted = True
         elif shape.has_matched:
             shape.recording, shape.has_matched = None, False
         else:
-            self._refuse("its graph gave other results, as when a Python number changes")
+            self.refuse("its graph gave other results, as when a Python number changes")
         return result
 
-    def _refuse(self, reason: str) -> None:
+    def refuse(self, reason: str) -> None:
+        """From now on run the function as it is, and warn of this reason."""
         self.refusal, self._shapes = reason, {}
-        warnings.warn(f"{self.name} runs without CUDA graphs, and slower: {reason}", stacklevel=4)
+        warnings.warn(f"{self.name} runs without CUDA graphs, and slower: {reason}", stacklevel=1)
+
+
+def _described(argument: Any) -> Hashable:
+    """All that a graph would hold of an argument."""
+    if isinstance(argument, Tensor):
+        return argument.shape, argument.dtype
+    if not isinstance(argument, nn.Module):
+        return repr(argument)
+    attributes = (x for module in argument.modules() for x in vars(module).values())
+    weights = *argument.parameters(), *argument.buffers()
+    return (
+        *(x for x in attributes if isinstance(x, int | float | str | None)),
+        *((x.data_ptr(), x.requires_grad) for x in weights),
+    )
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -158,29 +180,6 @@ def _host_draws(recorder: Recorder) -> Any:
     is_host = recorder.generator is torch.default_generator
     torch_state = None if is_host else torch.get_rng_state().tolist()
     return random.getstate(), [np.asarray(x).tolist() for x in np.random.get_state()], torch_state
-
-
-def _same_results(replayed: Any, eager: Any) -> bool:
-    def same(one: Any, other: Any) -> bool:
-        if not isinstance(one, Tensor):
-            return one == other
-        if not one.is_floating_point() or one.shape != other.shape:
-            return one.equal(other)
-        error = (one - other).where(one != other, 0).nan_to_num(0).float().norm()
-        finite = other.isfinite()
-        return one.isfinite().equal(finite) and error <= _TOLERANCE * other[finite].float().norm()
-
-    (ones, structure), (others, expected) = map(pytree.tree_flatten, (replayed, eager))
-    return structure == expected and all(map(same, ones, others))
-
-
-def _same_changes(before: list[Tensor], replayed: list[Tensor], eager: list[Tensor]) -> bool:
-    def is_off(was: Tensor, one: Tensor, other: Tensor) -> Tensor:
-        was, one, other = was.double(), one.double(), other.double()
-        return ~((one - other).norm() <= _TOLERANCE * (other - was).norm()) * was.numel()
-
-    off = sum(int(count) for count in [*map(is_off, before, replayed, eager)])
-    return off <= _TOLERANCE * sum(tensor.numel() for tensor in before)
 
 
 class CudaGraphed(Replayed[Result]):
