@@ -20,7 +20,7 @@ def mean(vectors):
 
 
 def affine(layer, x):
-    return x @ layer.weight.T + layer.bias
+    return x @ layer.weight.T + (0 if layer.bias is None else layer.bias)
 
 
 def softmax(z):
@@ -119,14 +119,15 @@ def triplet_encoder(block, triplets, *, ordered=False, aggregation="mean", layer
     return R, mean(R) if aggregation == "mean" else last_lstm_output(block.lstm, R)
 
 
-def aoa_decoder(block, words, sets, summary=None):
+def aoa_decoder(block, words, sets, summary=None, *, as_printed=False):
     a = torch.cat([mean(A) for A in sets]) if summary is None else summary
     h = cell = a.new_zeros(block.dim)
     c, outputs = torch.zeros_like(a), []
     for word in words:
-        h, cell = lstm(block.lstm, torch.cat([relu(block.embedding.weight[word]), a + c]), h, cell)
+        x = block.embedding.weight[word]
+        h, cell = lstm(block.lstm, torch.cat([x if as_printed else relu(x), a + c]), h, cell)
         paths = zip(block.attentions, sets, strict=True)
-        c = torch.cat([aoa_attention(path, h, A, norm_query=True) for path, A in paths])
+        c = torch.cat([aoa_attention(path, h, A, norm_query=not as_printed) for path, A in paths])
         outputs.append(c)
     return rows(outputs, len(a))
 

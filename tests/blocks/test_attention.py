@@ -3,7 +3,6 @@
 import pytest
 import torch
 from hypothesis import given, settings
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from capblocks import recurrence
 from tests.blocks import equations
@@ -74,13 +73,12 @@ def test_causal_attention_needs_a_query_for_each_feature():
         AOA_ATTENTION.build(BATCH, causal=True)(**AOA_ATTENTION.feed(BATCH))
 
 
-def test_the_math_kernel_gives_second_and_forward_mode_derivatives():
+def test_second_and_forward_mode_derivatives():
     block = AOA_ATTENTION.build(BATCH)
     query, features, mask = AOA_ATTENTION.feed(BATCH).values()
 
     def hessian(function):
         return torch.func.hessian(lambda q: function(block, q, features=features, mask=mask).sum())
 
-    with sdpa_kernel(SDPBackend.MATH):
-        actual = hessian(type(block).forward)(query)
+    actual = hessian(type(block).forward)(query)
     assert_exact(actual, hessian(AOA_ATTENTION.literal)(query))

@@ -129,3 +129,15 @@ def test_ids_may_come_in_any_iterable(option, form):
 def test_impossible_options_are_refused(rules, message):
     with pytest.raises(ValueError, match=message):
         greedy(Toy(), toy_images(1), **rules)
+
+
+@pytest.mark.parametrize("decode", DECODERS.values(), ids=DECODERS)
+def test_the_rules_may_come_as_an_object_that_keywords_change(decode):
+    model, images, found = Toy(), toy_images(3), []
+    rules = Constraints(min_length=2, max_length=9, banned=[5])
+    for options in {"constraints": rules}, {"min_length": 2, "banned": [5]}:
+        torch.manual_seed(0)
+        found.append(decode(model, images, max_length=4, **options))
+    torch.testing.assert_close(*found)
+    with pytest.raises(TypeError, match="constraints must be Constraints, got dict"):
+        decode(model, images, constraints={})

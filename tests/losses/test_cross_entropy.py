@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -5,6 +7,7 @@ from torch import nn
 
 from capblocks import MaskedCrossEntropy
 from capblocks.tokens import PAD
+from capblocks.tuned import static_shapes
 
 
 def problem(vocab_size=9, length=4, dtype=torch.float64):
@@ -87,3 +90,12 @@ def test_wrong_arguments_are_named():
         MaskedCrossEntropy()(head(hidden), targets, targets)
     with pytest.raises(ValueError, match="label_smoothing must be between 0 and 1"):
         MaskedCrossEntropy(1.5)
+
+
+@pytest.mark.parametrize("pad", [None, -100, 7])
+@pytest.mark.parametrize("path", [nullcontext, static_shapes])
+def test_id_0_is_a_word_when_the_padding_is_another(pad, path):
+    logits, targets = torch.randn(4, 9), torch.tensor([0, 3, 0, pad or 1])
+    with path():
+        loss = MaskedCrossEntropy(pad=pad)(logits, targets)
+    torch.testing.assert_close(loss, F.cross_entropy(logits, targets, ignore_index=pad or -100))

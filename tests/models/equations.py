@@ -21,10 +21,12 @@ def aoanet(model, words, V, *, layers, norm_first=True):
     return blocks.aoa_decoder(model.decoder, words, [A])
 
 
-def scene_graph_aoa(model, words, V, triplets, *, layers=1, **options):
+def scene_graph_aoa(model, words, V, triplets, *, layers=1, as_printed=False, **options):
     A = _regions(model.regions, V, layers, norm_first=False)
     R, r = blocks.triplet_encoder(model.triplets, triplets, layers=layers, **options)
-    return blocks.aoa_decoder(model.decoder, words, [A, R], torch.cat([blocks.mean(A), r]))
+    return blocks.aoa_decoder(
+        model.decoder, words, [A, R], torch.cat([blocks.mean(A), r]), as_printed=as_printed
+    )
 
 
 def context_aware(

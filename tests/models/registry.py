@@ -79,6 +79,7 @@ MODEL_VARIANTS = [
     AOANET.having(layers=0),
     AOANET.having(layers=2, norm_first=False),
     SCENE_GRAPH_AOA.having(aggregation="lstm"),
+    SCENE_GRAPH_AOA.having(as_printed=True),
     SCENE_GRAPH_AOA.having(ordered=True, layers=2),
     CONTEXT_AWARE.having(relations=False),
     CONTEXT_AWARE.having(self_attention=False),

@@ -128,7 +128,7 @@ class AoADecoder(nn.Module):
         """:meth:`step`, and the weights ``[B, G, heads, N]`` on each set."""
         output, state = self.step(tokens, state, memory)
         attended = self._attend(state.hidden, memory, return_weights=True)
-        return output, state, [cast(Tensor, each.weights) for each in attended]
+        return output, state, [each.weights for each in attended]
 
     def _attend(self, query: Tensor, memory: AoAMemory, **options: bool) -> list[Attended]:
         paths = zip(self.attentions, memory.sets, strict=True)

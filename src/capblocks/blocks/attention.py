@@ -1,7 +1,7 @@
 """What the attention blocks have in common."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -9,8 +9,11 @@ Memory = TypeVar("Memory")
 
 
 class Attended(NamedTuple):
+    """An attention's result, with its weights if they were asked for."""
+
     output: Tensor
-    weights: Tensor | None  # None unless asked for
+    weights: Any
+    """A tensor or ``None``. From :func:`teacher_force`, a dictionary of tensors."""
 
 
 class Attention(nn.Module, ABC, Generic[Memory]):

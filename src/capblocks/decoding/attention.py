@@ -56,7 +56,7 @@ def attentive_step(model: Captioner) -> Step:
                 for name, tensor in weights.items():
                     sizes = getattr(tensor, "shape", ())[2:]
                     check_shape(f"weights[{name!r}]", tensor, *tokens.shape, *sizes)
-                return Attended(hidden, dict(weights)), state  # type: ignore[arg-type]
+                return Attended(hidden, dict(weights)), state
         raise TypeError("step_with_attention must return (hidden, state, a dictionary of weights)")
 
     return step

@@ -68,7 +68,7 @@ class BatchDecoder:
         return_attention: bool = False,
     ) -> Iterator[tuple[list[Example], Decoded]]:
         options, weight, batches = given.for_model(model), a_weight_of(model), deque[list]()
-        rules = options.constraints(vocabulary_of(model))
+        rules = Constraints(**options.constraints(vocabulary_of(model)))
         how = rules, max(options.beams, n_best), n_best, options.length_penalty, return_attention
         collate = partial(collate_inputs, buckets=wants_static_shapes(weight.device))
 

@@ -8,7 +8,6 @@ import regex
 from pydantic import Field
 
 from capblocks.decoding.beam import check_length_penalty
-from capblocks.decoding.constraints import Constraints
 from capblocks.hardware import Precision
 from capblocks.metrics import BAD_ENDINGS
 from capblocks.settings import check_fields
@@ -62,18 +61,17 @@ class Decoding:
         own |= {name: x for name, x in saved.items() if x is not None}
         return replace(self, **{k: x for k, x in own.items() if getattr(self, k, 0) is None})
 
-    def constraints(self, vocabulary: Vocabulary) -> Constraints:
-        """The same rules in ids, as the decoding functions take them."""
+    def constraints(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        """The same rules in ids, as fields of :class:`~capblocks.Constraints`."""
         options, prefix = self.for_model(None), vocabulary.encode(self.prefix)
-        return Constraints(
-            max_length=len(prefix) + options.max_length,
-            min_length=len(prefix) + 1,
-            no_repeat_ngram=options.no_repeat_ngram,
-            bad_endings=vocabulary.ids(
-                w if w in vocabulary else w.lower() for w in options.bad_endings
-            ),
-            prefix=prefix,
-        )
+        endings = (w if w in vocabulary else w.lower() for w in options.bad_endings)
+        return {
+            "max_length": len(prefix) + options.max_length,
+            "min_length": len(prefix) + 1,
+            "no_repeat_ngram": options.no_repeat_ngram,
+            "bad_endings": vocabulary.ids(endings),
+            "prefix": prefix,
+        }
 
     def pieces(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
         """What each token adds to the caption. The prefix stays as it was typed, in the first."""

@@ -1,6 +1,6 @@
 """The model of "Context-aware and co-attention network based image captioning model"."""
 
-from typing import Any, ClassVar, Literal, NamedTuple, cast
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -208,8 +208,7 @@ class ContextAwareCaptioner(CaptionModel):
         output, state = self.step(tokens, state, memory)
 
         def weights_of(block: Attention, own: Any) -> Tensor:
-            weights = block.attend(state.decoder.query, own, return_weights=True).weights
-            return cast(Tensor, weights).mean(2)
+            return block.attend(state.decoder.query, own, return_weights=True).weights.mean(2)
 
         weights = {"regions": weights_of(self.regions, memory.regions)}
         if memory.relations is not None:

@@ -91,7 +91,7 @@ class Phases:
             baseline=recipe.baseline,
             temperature=recipe.temperature,
             dropout=recipe.scst_dropout,
-            constraints=self._decoding().constraints(self.corpus.vocabulary),
+            **self._decoding().constraints(self.corpus.vocabulary),
         )
         follows = recipe.xe_epochs and recipe.xe_rate
         scale = recipe.scst_rate / recipe.xe_rate if follows else 1.0
