@@ -39,6 +39,7 @@ def main(arguments=None):
         if not fnmatch.filter(names, pattern):
             parser.error(f"no row is named {pattern}; choose from {', '.join(names)}")
     default = COUNTED if options.launches else names
+    options.skip += ["*-cuda-graph"] * options.launches  # kernels are counted before any graph
     wanted, skipped = (
         dict.fromkeys(name for pattern in patterns for name in fnmatch.filter(names, pattern))
         for patterns in (options.rows or default, options.skip)

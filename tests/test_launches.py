@@ -11,11 +11,11 @@ MOST_KERNELS = {
     "aoanet-beam5": 1200,
     "context-aware-xe": 4000,
 }
-ROWS = [row for row in ALL if row[0] in MOST_KERNELS]
+ROWS = [row for row in ALL if row[0].removesuffix("-other-sizes") in MOST_KERNELS]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
 def test_a_step_launches_few_kernels_and_never_waits(row):
     counts = launches_row(*row, sides=["ours"])
     assert counts["syncs_by_operation"] == {}
-    assert counts["kernels"] <= MOST_KERNELS[row[0]]
+    assert counts["kernels"] <= MOST_KERNELS[row[0].removesuffix("-other-sizes")]

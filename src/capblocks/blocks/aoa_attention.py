@@ -9,7 +9,13 @@ from torch import Tensor, nn
 from capblocks.blocks.aoa import AoABlock
 from capblocks.blocks.attention import Attended, Attention
 from capblocks.blocks.factory import Device, Factory
-from capblocks.ops.attention import biased_attention, merge_heads, score_bias, split_heads
+from capblocks.ops.attention import (
+    biased_attention,
+    kept_heads,
+    merge_heads,
+    score_bias,
+    split_heads,
+)
 from capblocks.ops.masked import checked_features, explicit_if_empty
 from capblocks.ops.shapes import check_heads, check_shape
 
@@ -73,7 +79,7 @@ class AoAAttention(Attention[KeyValues]):
 
     def prepare(self, features: Tensor, mask: Tensor | None = None) -> KeyValues:
         projected = self.key_value(checked_features(features, mask, self.dim))
-        keys, values = (split_heads(x, self.heads).contiguous() for x in projected.chunk(2, -1))
+        keys, values = (kept_heads(x, self.heads) for x in projected.chunk(2, -1))
         if (visible := self._visible(features, mask)) is None:
             return KeyValues(keys, values, None, None)
         bias, occupied = score_bias(visible, keys.dtype)

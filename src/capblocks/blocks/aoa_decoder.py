@@ -108,7 +108,7 @@ class AoADecoder(nn.Module):
         if summary is None:
             summary = _joined([masked_mean(*pair) for pair in zip(sets, masks, strict=True)])
         check_shape("summary", summary, sets[0].shape[0], self.output_dim)
-        return AoAMemory(summary, prepared)
+        return AoAMemory(summary.to(prepared[0].keys.dtype), prepared)  # as autocast made the rest
 
     def start(self, memory: AoAMemory, groups: int) -> AoAState:
         zeros = zero_state(self, memory.summary, memory.summary.shape[0], groups, self.dim)

@@ -21,6 +21,11 @@ def merge_heads(x: Tensor) -> Tensor:
     return rearrange(x, "... heads n d -> ... n (heads d)")
 
 
+def kept_heads(x: Tensor, heads: int) -> Tensor:
+    """:func:`split_heads`, for keys or values that many steps will read."""
+    return split_heads(x, heads) if fuses_attention(x) else split_heads(x, heads).contiguous()
+
+
 def score_bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """What to add to the scores to hide keys, and which rows have a key to see.
 

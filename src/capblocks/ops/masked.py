@@ -4,13 +4,21 @@ import torch
 from torch import Tensor
 
 from capblocks.ops.shapes import check_mask, check_shape
+from capblocks.tuned.conditions import is_eager
+from capblocks.tuned.sharing import shared
 
 
 def zero_padding(features: Tensor, mask: Tensor | None) -> Tensor:
     """Zero the features where ``mask``, which covers their leading axes, is False."""
     if mask is None:
         return features
-    return torch.where(mask.reshape(mask.shape + (1,) * (features.ndim - mask.ndim)), features, 0)
+    # Given a Python number, a GPU would launch a kernel to make it a tensor, in every step.
+    zero = shared(_zero, features.dtype, features.device) if is_eager(features) else 0
+    return features.where(mask.reshape(mask.shape + (1,) * (features.ndim - mask.ndim)), zero)
+
+
+def _zero(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.zeros((), dtype=dtype, device=device)
 
 
 def checked_features(features: Tensor, mask: Tensor | None, dim: int) -> Tensor:

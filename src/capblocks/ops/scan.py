@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capblocks.ops.masked import zero_padding
-from capblocks.ops.trees import map_tensors
 from capblocks.tuned import reads_values, recurrence
 from capblocks.tuned.unfinished import Rows
 
@@ -30,7 +28,7 @@ def scan(step: Step, tokens: Tensor, state: Any, memory: Any, mask: Tensor | Non
                 memory, (state, tokens, lengths) = rows.drop(lengths > t, memory, carried)
             output, state = step(tokens[..., t], state, memory)
             rows.add(output)
-    return map_tensors(lambda leaf: zero_padding(leaf, mask), rows.stacked(length))
+    return rows.stacked(length, mask)
 
 
 def zero_state(module: nn.Module, like: Tensor, *shape: int) -> Tensor:

@@ -5,6 +5,7 @@ Elsewhere shapes are static, and a replayed graph can only skip the loop's last 
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -75,15 +76,22 @@ class Rows:
         self.outputs.append(output)
         self.places.append(self.numbers)
 
-    def stacked(self, length: int) -> Any:
-        """Each output as ``[B, G, length, ...]``, zero for dropped rows and missing steps."""
+    def stacked(self, length: int, mask: Tensor | None = None) -> Any:
+        """Each output as ``[B, G, length, ...]``, zero where no step ran or the mask is False."""
         if self.numbers is None:
-            return map_tensors(lambda *steps: torch.stack(steps, 2), *self.outputs)
+            return map_tensors(partial(_stack, mask), *self.outputs)
         places = torch.cat([rows.flatten() * length + t for t, rows in enumerate(self.places)])
+        is_real = torch.ones_like(places).bool() if mask is None else mask.flatten()[places]
+        real = is_real.nonzero()[:, 0]
 
         def scatter(*steps: Tensor) -> Tensor:
-            flat = torch.cat([step.flatten(0, 1) for step in steps])
+            flat = torch.cat([step.flatten(0, 1) for step in steps]).index_select(0, real)
             blank = flat.new_zeros(self.shape.numel() * length, *flat.shape[1:])
-            return blank.index_copy_(0, places, flat).unflatten(0, (*self.shape, length))
+            return blank.index_copy_(0, places[real], flat).unflatten(0, (*self.shape, length))
 
         return map_tensors(scatter, *self.outputs)
+
+
+def _stack(mask: Tensor | None, *steps: Tensor) -> Tensor:
+    x = torch.stack(steps, 2)
+    return x if mask is None else x.where(mask.reshape(mask.shape + (1,) * (x.ndim - 3)), 0)
