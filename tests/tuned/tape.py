@@ -69,7 +69,11 @@ class Tape(TorchDispatchMode):
 
 
 class TapeRecorder:
-    device, generator, own_stream = torch.device("cpu"), torch.default_generator, nullcontext
+    device, generator = torch.device("cpu"), torch.default_generator
+    own_stream = recording = nullcontext
+
+    def has_room(self, state_bytes):
+        return True
 
     @contextmanager
     def waits(self):

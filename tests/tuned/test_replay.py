@@ -10,8 +10,9 @@ from capblocks import CiderDReward, CudaGraphed, greedy, sample
 from capblocks.ops.trees import select
 from capblocks.tokens import EOS
 from capblocks.tuned import Replayed
+from capblocks.tuned.recording import Recorder
 from tests.decoding.toy import DECODERS, MODELS, Toy, tiny_inputs, tiny_model, toy_images
-from tests.tuned.tape import NEEDS_CUDA
+from tests.tuned.tape import NEEDS_CUDA, TapeRecorder
 
 pytestmark = pytest.mark.filterwarnings("error:.*without CUDA graphs")
 
@@ -161,3 +162,12 @@ def test_a_module_among_the_arguments_is_watched(replaying_device):
     with pytest.warns(UserWarning, match="new in nearly every call"):
         results = [graphed(layer, x).item() for layer.negative_slope in range(200)]
     assert results == [-n for n in range(200)]
+
+
+def test_a_graph_that_leaves_no_room_for_an_eager_step_is_given_up(replaying_device, monkeypatch):
+    for kind in Recorder, TapeRecorder:
+        monkeypatch.setattr(kind, "has_room", lambda *_: False)
+    graphed, x = Replayed(torch.neg), torch.ones(1, device=replaying_device)
+    with pytest.warns(UserWarning, match="too little of the GPU's memory"):
+        assert [graphed(x).item() for _ in range(4)] == [-1] * 4
+    assert not graphed.graphs

@@ -22,7 +22,7 @@ MODEL = Kind("a model", lambda folder: describes(folder / CONFIG, "model"), _FIL
 
 
 def arguments_of(model: Any) -> dict[str, Any]:
-    """Its constructor's: as far as they are known. An ensemble has only a ``config``."""
+    """Those of its constructor, as far as they are known. An ensemble has only a ``config``."""
     found = getattr(model, "constructor_arguments", getattr(model, "config", None))
     return found if isinstance(found, dict) else {}
 

@@ -71,6 +71,7 @@ class Loop:
                 logged, seconds = self._epoch(phase, epoch, learner)
                 if learner.steps % phase.steps == 0:
                     self._end_epoch(phase, epoch, learner, logged, seconds)
+        del learner.replayed  # whose graphs hold memory that the next phase needs
         if not self.run.scores_of(phase.saved_as):  # it was stopped within its first epoch
             self.run.keep(phase.saved_as, learner.averaged, phase.save)
         self.run.restore(phase.saved_as, phase.module)

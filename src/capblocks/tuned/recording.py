@@ -1,10 +1,12 @@
 """Recording a function's kernels as CUDA graphs, with exits from its loops."""
 
+import gc
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,12 +17,19 @@ from capblocks.tuned.sharing import forget
 open_recording: ContextVar["Recording | None"] = ContextVar("open_recording", default=None)
 
 
+@cache
+def _recording_stream(device: torch.device) -> torch.cuda.Stream:
+    """PyTorch hands out a few streams in rotation. One of high priority is never a loader's."""
+    return torch.cuda.Stream(device, priority=-1)
+
+
 class Recorder:
     """What recording needs of one GPU. Its graphs share their memory, so they run one at a time."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.stream = device, torch.cuda.Stream(device)
-        self.pool = torch.cuda.graph_pool_handle()
+        self.device, self.stream = device, _recording_stream(device)
+        self.pool, self.pool_bytes = torch.cuda.graph_pool_handle(), 0
+        self.first_graph: Any = None  # a pool that has lost all of its graphs can't be used again
         self.generator = torch.cuda.default_generators[device.index]
 
     @contextmanager
@@ -56,17 +65,37 @@ class Recorder:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
 
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Counts the graphs' memory. Collecting an old graph meanwhile would spoil them."""
+        torch.cuda.empty_cache()  # which can't be done once a recording has run short
+        before, collects = torch.cuda.memory_reserved(self.device), gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            self.pool_bytes += torch.cuda.memory_reserved(self.device) - before
+            if collects:
+                gc.enable()
+
+    def has_room(self, state_bytes: int) -> bool:
+        """Whether a larger eager call, and copies of the state, fit beside the graphs."""
+        return torch.cuda.mem_get_info(self.device)[0] >= 2 * (self.pool_bytes + state_bytes)
+
     def begin(self) -> Any:
         graph = torch.cuda.CUDAGraph()
-        # Another thread may be pinning or copying the next batch.
-        graph.capture_begin(self.pool, capture_error_mode="thread_local")
+        self.first_graph = self.first_graph or graph
+        # The generator's own tensors are made here, and later graphs write to them in any mode.
+        with torch.inference_mode(False):
+            # Another thread may be pinning or copying the next batch.
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
         return graph
 
     def abandon(self, graph: Any) -> None:
-        with suppress(RuntimeError):
+        try:
             graph.capture_end()
-        # A failed capture leaves the generator believing that it is still being recorded.
-        self.generator.graphsafe_set_state(self.generator.clone_state())
+        except RuntimeError:  # which leaves the generator believing that it is being recorded
+            self.generator.graphsafe_set_state(self.generator.clone_state())
 
 
 class Recording:

@@ -93,11 +93,11 @@ class Replayed(Generic[Result]):
         return vars(self) | {"_shapes": {}, "_recorder": None}  # a copy records its own graphs
 
     def _shape_of(self, inputs: Any) -> _Shape | None:
+        if self.refusal:
+            return None
         tensors = tensors_of(inputs)
         self._recorder = self._recorder or recorder_for(tensors)
-        if self.refusal or not self._recorder:
-            return None
-        if {tensor.device for tensor in tensors} != {self._recorder.device}:
+        if not self._recorder or {tensor.device for tensor in tensors} != {self._recorder.device}:
             return None
         (leaves, structure), device = pytree.tree_flatten(inputs), self._recorder.device.type
         modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
@@ -122,16 +122,27 @@ class Replayed(Generic[Result]):
         elif draws != _host_draws(self._recorder):
             self.refuse("it draws random numbers on the host")
         else:
-            try:
-                exits = self.changes is None
-                shape.recording = Recording(self._recorder, self.function, copies, exits=exits)
-            except Exception as error:  # the eager call has just shown that the function is sound
-                self.refuse("recording failed: " + str(error).partition("\n")[0])
+            shape.recording = self._recording_of(copies)
         return result
+
+    def _recording_of(self, inputs: Any) -> Recording | None:
+        try:
+            with self._recorder.recording():
+                made = Recording(self._recorder, self.function, inputs, exits=not self.changes)
+        except Exception as error:  # the eager call has just shown that the function is sound
+            self.refuse("recording failed: " + str(error).partition("\n")[0])
+            return None
+        if self._recorder.has_room(sum(tensor.nbytes for tensor in self._state())):
+            return made
+        self.refuse("its graphs would leave too little of the GPU's memory")
+        return None
+
+    def _state(self) -> list[Tensor]:
+        return [tensor.detach() for tensor in (self.changes() if self.changes else ())]
 
     def _compare(self, shape: _Shape, recording: Recording, inputs: Any) -> Result:
         """Replay, go back, and call the function, whose result is the one that counts."""
-        state = [tensor.detach() for tensor in (self.changes() if self.changes else ())]
+        state = self._state()
         before, draws = [*map(Tensor.clone, state)], self._recorder.generator.get_state()
         replayed, after = _replay(recording, inputs), [*map(Tensor.clone, state)]
         map_tensors(Tensor.copy_, state, before)
@@ -147,7 +158,7 @@ class Replayed(Generic[Result]):
 
     def refuse(self, reason: str) -> None:
         """From now on run the function as it is, and warn of this reason."""
-        self.refusal, self._shapes = reason, {}
+        self.refusal, self._shapes, self._recorder = reason, {}, None
         warnings.warn(f"{self.name} runs without CUDA graphs, and slower: {reason}", stacklevel=1)
 
 
@@ -157,11 +168,11 @@ def _described(argument: Any) -> Hashable:
         return argument.shape, argument.dtype
     if not isinstance(argument, nn.Module):
         return repr(argument)
-    attributes = (x for module in argument.modules() for x in vars(module).values())
-    weights = *argument.parameters(), *argument.buffers()
+    attributes = [x for module in argument.modules() for x in vars(module).values()]
+    found = *argument.parameters(), *argument.buffers(), *attributes
     return (
         *(x for x in attributes if isinstance(x, int | float | str | None)),
-        *((x.data_ptr(), x.requires_grad) for x in weights),
+        *((x.data_ptr(), x.requires_grad) for x in found if isinstance(x, Tensor)),
     )
 
 
