@@ -54,8 +54,7 @@ def test_a_narrow_beam_equals_a_plain_beam_search(rules, beams, length_penalty):
     assert_finds(search, model, beams, beams, length_penalty, max_length=6, **rules)
 
 
-def test_a_vocabulary_large_enough_to_be_searched_in_blocks(monkeypatch):
-    monkeypatch.setattr("capblocks.tuned.words._WORTH_FOLDING", 0)
+def test_a_vocabulary_large_enough_to_be_searched_in_blocks():
     search = partial(plain_beam_search, beams=2, max_length=3)
     assert_finds(search, Toy(vocab_size=600), 2, 2, 0, max_length=3)
 

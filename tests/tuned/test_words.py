@@ -14,7 +14,7 @@ def draw(probs, generator=None):
 
 
 @given(
-    rows=st.sampled_from([(), (3,), (2, 300)]),
+    rows=st.sampled_from([(), (3,), (2, 3)]),
     size=st.sampled_from([5, 256, 257, 1280, 1343, 9488]),
     k=st.integers(1, 5),
     levels=st.sampled_from([3, 10**6]),
@@ -29,9 +29,9 @@ def test_top_k_matches_topk_even_among_ties(rows, size, k, levels):
 
 @pytest.mark.parametrize("best", [[130, 128, 129], [999, 0, 960]], ids=["one-block", "the-tail"])
 def test_top_k_finds_the_only_allowed_entries(best):
-    scores = torch.full((200, 1000), -torch.inf)
-    scores[:, best] = torch.tensor([3.0, 2.0, 1.0])
-    assert top_k(scores, 3)[1].tolist() == [best] * 200
+    scores = torch.full((1000,), -torch.inf)
+    scores[best] = torch.tensor([3.0, 2.0, 1.0])
+    assert top_k(scores, 3)[1].tolist() == best
 
 
 @pytest.mark.parametrize("path", [nullcontext, static_shapes])

@@ -77,7 +77,7 @@ def _search(model: Captioner, memory: Any, trellis: Trellis) -> Decoded:
     # The first step takes one hypothesis an image, since all of them would be alike.
     state, words = model.start(memory, 1), torch.full_like(images, rules.bos)
     history = words[..., None][..., :0]
-    for hopeful in steps_while(trellis.hopeful, rules.max_length, words):
+    for hopeful in steps_while(trellis.hopeful, rules.max_length, words, rules.min_length):
         if hopeful is not None and (kept := images_to_keep(hopeful)) is not None:
             memory, state, words, history = select((memory, state, words, history), kept)
             images = images[: len(kept)]

@@ -132,7 +132,7 @@ def _generate(
         def unfinished() -> Tensor:
             return (history != rules.eos).all(-1)
 
-        for left in steps_while(unfinished, rules.max_length, tokens):
+        for left in steps_while(unfinished, rules.max_length, tokens, rules.min_length):
             if left is not None:
                 memory, (state, tokens, history) = rows.drop(left, memory, (state, tokens, history))
             output, state = step(tokens, state, memory)

@@ -71,7 +71,7 @@ def biased_attention(
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     weights = (scores if bias is None else scores + bias).softmax(-1)
     weights = weights if occupied is None else weights * occupied
-    dropped = F.dropout(weights, dropout_p)
+    dropped = F.dropout(weights, dropout_p) if dropout_p else weights
     return dropped @ value, (dropped if as_pytorch else weights) if need_weights else None
 
 

@@ -9,13 +9,14 @@ from capblocks.metrics import BAD_ENDINGS
 from capblocks.text import Vocabulary
 from capblocks.training.corpus import Corpus
 from capblocks.training.recipe import Recipe
+from capblocks.training.run import is_version_1
 
 _FEWEST_STEPS = 100  # to learn anything in, or to judge that learning has stopped
 
 
 def as_started(earlier: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a resumed run chose from its data, or took from an older preset."""
-    names = ["min_count", "max_length", *["samples"] * ("tokenizer" not in earlier)]
+    names = ["min_count", "max_length", *["samples"] * is_version_1(earlier)]
     return {name: earlier[name] for name in names if name in earlier}
 
 
@@ -54,12 +55,12 @@ def starting_vocabulary(known: Vocabulary | None, tokenizer: Any, grows: bool) -
     return known
 
 
-def with_decoding(model: Any, recipe: Recipe, corpus: Corpus, is_version_1: bool) -> Recipe:
+def with_decoding(model: Any, recipe: Recipe, corpus: Corpus, is_old: bool) -> Recipe:
     """Give the model the decoding that validation, SCST and captioning will share."""
     inherited = (getattr(model, "decoding", None) or {}).get("max_length", 0)
     given = recipe.decoding
     decoding = replace(given, max_length=given.max_length or max(corpus.length_limit, inherited))
-    endings = sorted(BAD_ENDINGS) if is_version_1 else corpus.bad_endings
+    endings = sorted(BAD_ENDINGS) if is_old else corpus.bad_endings
     model.decoding = decoding.saved()
     if given.bad_endings is None:
         model.decoding["bad_endings"] = [word for word in endings if word in corpus.vocabulary]

@@ -38,7 +38,7 @@ from capblocks.training.phases import Phases
 from capblocks.training.plan import Event
 from capblocks.training.recipe import Recipe
 from capblocks.training.rewards import language_reward, reward_identity
-from capblocks.training.run import Run, earlier_run
+from capblocks.training.run import Run, earlier_run, is_version_1
 from capblocks.training.team import Team
 
 _MANY_NEW_WORDS = 0.05  # SCST alone can't teach them
@@ -120,7 +120,7 @@ def train(
     known = vocabulary or getattr(model, "vocabulary", None)
     grows = known is None or (start_from is not None and not vocabulary and hasattr(model, "grown"))
     stretched = _STRETCHED.get(preset, set()) - settings.keys() if name else set()
-    if is_version_1 := bool(earlier) and "tokenizer" not in earlier:  # it goes on as it began
+    if is_version_1(earlier):
         tokenizer, grows, stretched = "ptb", known is None, set()
         model_options = as_version_1_built(name if is_new else None, preset) | dict(
             model_options or {}
@@ -147,7 +147,7 @@ def train(
         model = model.grown(corpus.vocabulary, labels)
     vectors = None if word_vectors is None else load_word_vectors(model, Path(word_vectors))
     fit_to_data(model, corpus, prepared)
-    recipe = with_decoding(model, recipe, corpus, is_version_1)
+    recipe = with_decoding(model, recipe, corpus, is_version_1(earlier))
     ids = word_class_ids(model, corpus.vocabulary, classes) if recipe.attention_weight else {}
     identity = {
         "data": digest([prepared and prepared.fingerprint, corpus.fingerprint]),

@@ -25,6 +25,7 @@ from capblocks.training.objectives import (
 from capblocks.training.plan import Phase
 from capblocks.training.recipe import Recipe
 from capblocks.training.rewards import language_reward
+from capblocks.training.run import is_version_1
 from capblocks.training.validation import (
     caption_scores,
     check_above_chance,
@@ -73,13 +74,12 @@ class Phases:
             **self.word_classes,
         )
         rise = recipe.scheduled_sampling / max(1, recipe.xe_epochs - 1)
-        # A GPU runs each caption as far as the batch's longest, so the long ones go together.
-        is_static = wants_static_shapes(self.loop.team.device)
+        # A batch takes as many steps as its longest caption, so the long ones go together.
         self._fit_captioner(
             "xe",
             objective,
             begin_epoch=lambda epoch: chance.fill_(rise * epoch),
-            buckets=self.corpus.length_buckets() if is_static else None,
+            buckets=None if is_version_1(self.loop.run.identity) else self.corpus.length_buckets(),
         )
 
     def _self_critical(self, reward: Reward) -> None:

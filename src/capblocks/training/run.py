@@ -3,7 +3,7 @@
 import io
 import json
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,11 @@ def earlier_run(folder: Path) -> dict[str, Any]:
     earlier = read_versioned(folder / DESCRIPTION, "run") if (folder / DESCRIPTION).exists() else {}
     has_saved = (folder / CHECKPOINT).exists() or (folder / HISTORY).exists()
     return earlier if has_saved or earlier.get("finished") else {}
+
+
+def is_version_1(identity: Mapping[str, Any]) -> bool:
+    """Whether a run began under that format, so that it must go on as it would have then."""
+    return bool(identity) and "tokenizer" not in identity
 
 
 class Run:

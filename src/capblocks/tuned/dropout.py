@@ -15,7 +15,9 @@ _LEVELS = 2**16
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    x, dropped = input, round(float(p) * _LEVELS) if training and not inplace else 0
+    if p == 0 or (not training and 0 <= p <= 1):
+        return input
+    x, dropped = input, 0 if inplace else round(float(p) * _LEVELS)
     if not (0 < dropped < _LEVELS and is_cpu_path(x) and may_stand_in(x) and _runs_once()):
         return F.dropout(x, p, training, inplace)
     draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)

@@ -20,6 +20,7 @@ from capblocks.tuned.sharing import defer_gradients, joined, shared
 
 # Enough rows for a weight gradient to run at full speed; waiting for more only holds memory.
 _ROWS_A_GRADIENT_ON_A_CPU, _ROWS_A_GRADIENT_ON_A_GPU = 800, 2**14
+_FEW_ROWS = 8
 _HAS_AVX512 = get_cpu_capability() == "AVX512"
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
@@ -27,23 +28,25 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     parameters = (weight,) if bias is None else (weight, bias)
     # A weight that is computed anew for each call, as a pruned one is, has nothing to share.
-    is_kept = all(type(x) is nn.Parameter and x.is_floating_point() for x in parameters)
-    if not (is_kept and weight.ndim == 2 and may_stand_in(input, *parameters)):
+    is_kept = (
+        type(weight) is type(parameters[-1]) is nn.Parameter and weight.layout is torch.strided
+    )
+    if not (is_kept and may_stand_in(input)):
         return F.linear(input, weight, bias)
-    x, dtype = input, _type_in_product(weight)
-    fits = x.shape[-1:] == weight.shape[1:] and (bias is None or bias.shape == weight.shape[:1])
-    if not (fits and x.numel() and _type_in_product(x) == dtype and x.device == weight.device):
-        return F.linear(x, weight, bias)  # mostly for its error
-    x, layer = x.to(dtype), shared(_Layer, dtype, *parameters)
+    device = input.device
+    lowered = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+    layer, dtype = shared(_Layer, lowered, *parameters), _in_product(input.dtype, lowered)
+    if not input.numel() or layer.takes != (input.shape[-1:], dtype, device):
+        return F.linear(input, weight, bias)  # mostly for its error
+    x = input.to(dtype)
     if torch.is_grad_enabled() and (x.requires_grad or layer.learns):
         return _Linear.apply(layer, x, *layer.parameters)
     return layer(x)
 
 
-def _type_in_product(x: Tensor) -> torch.dtype:
-    device = x.device.type
-    is_cast = torch.is_autocast_enabled(device) and x.is_floating_point()
-    return torch.get_autocast_dtype(device) if is_cast and x.dtype != torch.float64 else x.dtype
+def _in_product(dtype: torch.dtype, lowered: Any) -> torch.dtype:
+    """The type that autocast gives an operand."""
+    return lowered if lowered and dtype.is_floating_point and dtype != torch.float64 else dtype
 
 
 def _onednn_handles(x: Tensor) -> bool:
@@ -55,11 +58,15 @@ def _onednn_handles(x: Tensor) -> bool:
     )
 
 
+def _gains_unpacked(x: Tensor, matrix: Tensor) -> bool:
+    # oneDNN's product has no derivative and no rule for batched gradients.
+    is_plain = not torch.is_grad_enabled() and is_eager(x, matrix)
+    return is_plain and x.dtype == torch.float32 and _onednn_handles(x)
+
+
 def _product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """``x @ matrix.T + bias``, for a dense or a packed matrix."""
-    pays = _HAS_AVX512 and x.dtype == torch.float32 and _onednn_handles(x)
-    # oneDNN's product has no derivative and no rule for batched gradients.
-    if matrix.is_mkldnn or (pays and not torch.is_grad_enabled() and is_eager(x, matrix)):
+    if matrix.is_mkldnn or (_HAS_AVX512 and _gains_unpacked(x, matrix)):
         return private.onednn_linear(x, matrix, bias, "none", [], "")
     return F.linear(x, matrix, bias)
 
@@ -74,16 +81,22 @@ def _gradients(wanted: list[bool], inputs: list[Tensor], grads: list[Tensor]) ->
 class _Layer:
     """A weight and its bias, in the type that the products run in."""
 
-    def __init__(self, dtype: torch.dtype, *parameters: Tensor) -> None:
+    def __init__(self, lowered: Any, *parameters: Tensor) -> None:
+        cast = [x.to(_in_product(x.dtype, lowered)).contiguous() for x in parameters]
+        weight, *biases = cast
+        is_usual = weight.ndim == 2 and weight.is_floating_point()
+        is_usual &= all((x.shape, x.dtype) == (weight.shape[:1], weight.dtype) for x in biases)
+        self.takes = is_usual and (weight.shape[1:], weight.dtype, weight.device)
         wanted = [x.requires_grad for x in parameters]
         self.learns, self.gradients = any(wanted), partial(_gradients, wanted)
-        cast = (x.to(dtype).contiguous() for x in parameters)
         self.parameters, self.records = defer_gradients(self.gradients, *cast)
         self.operands, self.uses = [x.detach() for x in self.parameters], 0
 
     def __call__(self, x: Tensor) -> Tensor:
         self.uses += 1
-        if self.uses == 2 and _onednn_handles(x):
+        # So few rows are a step's, which will come again.
+        is_due = self.uses == 2 or (self.uses == 1 and x.shape[:-1].numel() <= _FEW_ROWS)
+        if is_due and not self.operands[0].is_mkldnn and _onednn_handles(x):
             self.operands[0] = private.onednn_pack(self.operands[0])
         return _product(x, *self.operands)
 

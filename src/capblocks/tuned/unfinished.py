@@ -23,17 +23,18 @@ _FIRST_EXIT, _STEPS_BETWEEN_EXITS = 8, 3
 
 
 def steps_while(
-    unfinished: Callable[[], Tensor], limit: int, like: Tensor
+    unfinished: Callable[[], Tensor], limit: int, like: Tensor, least: int
 ) -> Iterator[Tensor | None]:
     """For each step, ``unfinished()`` where values may be read, while any of it is True.
 
-    Elsewhere all steps are run or recorded, and a replay may skip the last ones. So what follows
-    the loop must ignore whatever the steps after the end produce.
+    No caption ends in the first ``least`` steps, so it isn't asked then. Elsewhere all steps are
+    run or recorded, and a replay may skip the last ones. So what follows the loop must ignore
+    whatever the steps after the end produce.
     """
     recording = None if torch.compiler.is_compiling() else open_recording.get()
     may_read = reads_values(like)
     for t in range(limit):
-        left = unfinished() if t and may_read else None
+        left = unfinished() if t > least and may_read else None
         if left is not None and not left.any():
             return
         if recording and t in range(_FIRST_EXIT, limit - 1, _STEPS_BETWEEN_EXITS):
@@ -43,6 +44,7 @@ def steps_while(
         recording.rejoin()
 
 
+@untuned
 def images_to_keep(unfinished: Tensor) -> Tensor | None:
     """The unfinished images among ``[B]``, or ``None`` while dropping the rest wouldn't pay."""
     images = unfinished.nonzero()[:, 0]
