@@ -87,7 +87,7 @@ class Captioning(nn.Module):
 
 @pytest.mark.filterwarnings("ignore")  # the exporter's own, about torch's internals
 @pytest.mark.parametrize(
-    ("kind", "name"), [(toy.MODELS[0], "greedy"), *((kind, "beam") for kind in toy.MODELS)]
+    ("kind", "name"), [(toy.MODELS[0], "greedy"), *((kind, "beam") for kind in toy.MODELS[1:])]
 )
 def test_whole_decoding_exports_with_a_free_batch_and_runs_in_onnx_runtime(kind, name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from capblocks import sample, teacher_force
 from capblocks.ops.trees import tensors_of
@@ -50,3 +51,17 @@ def test_a_step_compiles_to_one_graph(kind):
     arguments = torch.randint(12, (4, 2)), model.start(memory, 2), memory
     compiled = torch.compile(model.step, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(*arguments), model.step(*arguments))
+
+
+@pytest.mark.parametrize("decode", DECODERS.values(), ids=DECODERS)
+def test_the_default_device_and_earlier_fake_calls_change_nothing(decode):
+    model, images, found = Toy(vocab_size=600), toy_images(6), []
+    model.head.bias.data[2] += 5
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        decode(model, images.clone(), max_length=1, banned=[77])
+    for device in "cpu", "meta":
+        torch.manual_seed(0)
+        with torch.device(device):
+            tokens = decode(model, images, banned=[77]).tokens
+            found.append([tokens, teacher_force(model, images, tokens)])
+    torch.testing.assert_close(*found)

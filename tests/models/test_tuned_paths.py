@@ -1,4 +1,4 @@
-"""Whole models, wide enough for the tuned products, against their float64 selves."""
+"""Whole models, at a real width, against their float64 selves."""
 
 import torch
 
@@ -13,7 +13,13 @@ CASES = [*MODELS, SCENE_GRAPH_AOA.having(aggregation="lstm")]
 
 @each(CASES)
 def test_float32_follows_float64_in_every_gradient(case):
-    assert_near(case.evaluate(WIDE, torch.float32), case.evaluate(WIDE))
+    def result(dtype):
+        inputs = case.feed(WIDE, dtype)
+        # Faint features make the candidates so alike that the adapter's gradient mostly cancels.
+        inputs["features"].detach().mul_(3)
+        return case.run(case.build(WIDE, dtype), inputs)
+
+    assert_near(result(torch.float32), result(torch.float64))
 
 
 @each(CASES)

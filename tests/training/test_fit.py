@@ -148,6 +148,7 @@ def test_the_best_epoch_of_the_trained_part_is_returned_and_tracked(tmp_path):
         ({"optimizer": partial(SGD, momentum=0.9)}, "not 'SGD.momentum=0.9"),
         ({"learning_rate": 0.5}, "learning_rate = 0.001"),
         ({"data": TensorDataset(X, X[:, 0])}, "data = "),
+        ({"optimizer": "LBFGS"}, "needs a closure"),
         ({"optimizer": "sgd"}, "no optimizer 'sgd'"),
         ({"optimizer": SGD(Regression().parameters())}, "another model"),
         ({"trackers": ["tensorbored"]}, "no tracker 'tensorbored'"),
@@ -162,3 +163,38 @@ def test_what_differs_or_cannot_serve_is_refused(tmp_path, change, message):
     run(**options, callbacks=[lambda event: True])
     with pytest.raises(InputError, match=message):
         run(**options | change)
+
+
+def test_an_optimiser_that_a_scheduler_has_turned_down_learns_at_its_full_rate(tmp_path):
+    objective = Regression()
+    optimizer = SGD(objective.parameters(), 0.1)
+    torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step / 10)
+    expected = run(Regression(), DATA, tmp_path / "a", optimizer=SGD, learning_rate=0.1)
+    assert_same_weights(run(objective, DATA, tmp_path / "b", optimizer=optimizer), expected)
+
+
+def test_a_frozen_part_in_eval_mode_stays_as_it_is_until_a_callback_unfreezes_it(tmp_path):
+    objective, seen = Regression(), []
+    objective.line[0] = norm = nn.BatchNorm1d(3).requires_grad_(False).eval()
+
+    def unfreeze(event):
+        if event.kind == "epoch":
+            seen.append([bool(norm.bias.any()), bool(norm.running_mean.any())])
+            norm.requires_grad_()
+
+    run(objective, DATA, tmp_path, epochs=2, callbacks=[unfreeze])
+    assert seen == [[False, False], [True, True]]
+
+
+def test_a_checkpoint_that_left_out_frozen_weights_resumes(tmp_path):
+    def frozen():
+        objective = Regression()
+        objective.line[0] = nn.Linear(3, 3).requires_grad_(False)
+        return objective
+
+    run(frozen(), DATA, tmp_path / "a", callbacks=[lambda event: True])
+    checkpoint = torch.load(path := tmp_path / "a/checkpoint.pt")
+    for group in checkpoint["learner"]["optimizer"]["param_groups"]:
+        del group["params"][0]  # as version 1 saved it
+    torch.save(checkpoint, path)
+    assert_same_weights(run(frozen(), DATA, tmp_path / "a"), run(frozen(), DATA, tmp_path / "b"))

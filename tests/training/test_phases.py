@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from capblocks.errors import InputError
+from capblocks.inference.batches import BatchDecoder
 from capblocks.models import MODELS, CaptionModel
-from capblocks.training import Recipe, objectives, validation
+from capblocks.training import Recipe, objectives
 from capblocks.training.corpus import Corpus
+from capblocks.training.tracking import Trackers
 from tests.data.samples import assert_same_weights, train_quickly
 
 CLASSES = {"entities": ["Circle", "square"], "interactions": ["above", "left"]}
@@ -183,7 +185,15 @@ def test_the_papers_draw_one_sample_against_the_greedy_caption(model, preset, le
 
 
 def test_validation_decodes_as_the_recipe_says(data, tmp_path, monkeypatch):
-    generate, used = validation.generate, []
-    monkeypatch.setattr(validation, "generate", lambda *x: used.append(x[-1]) or generate(*x))
+    generate, used = BatchDecoder.captions, []
+    monkeypatch.setattr(BatchDecoder, "captions", lambda *x: used.append(x[-1]) or generate(*x))
     train_quickly(data, tmp_path, beams=2, length_penalty=1.5)
     assert [(x.beams, x.max_length, x.length_penalty) for x in used] == [(2, 8, 1.5)]
+
+
+def test_the_steps_that_trackers_are_given_never_go_back(data, tmp_path, monkeypatch):
+    steps = []
+    monkeypatch.setattr(Trackers, "log", lambda self, group, values, step: steps.append(step))
+    train_quickly(data, tmp_path, xe_epochs=2, scst_epochs=1)
+    assert steps == sorted(steps)
+    assert len(set(steps)) == steps[-1] >= 3

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 
 from capblocks.errors import InputError
-from capblocks.training import validation
+from capblocks.inference.batches import BatchDecoder
 from capblocks.training.team import Team
 from capblocks.tuned import static_shapes
 from tests.data.samples import train_quickly
@@ -29,7 +29,7 @@ def main(folder):
         own = [n for part in parts for n in part]
         found["static embedding"] = gradient_in_parts("embedding", team, [own], most_pairs=7)
 
-    generate = validation.generate
+    generate = BatchDecoder.captions
 
     def noting(*arguments):
         for image, caption in generate(*arguments):
@@ -42,7 +42,7 @@ def main(folder):
     callbacks = [lambda event: steps.append(event.step), lambda event: not team.is_main]
     train_quickly(DATA, run, callbacks=callbacks, **ALL_PHASES)
     found["steps"] = steps
-    with patch.object(validation, "generate", noting):
+    with patch.object(BatchDecoder, "captions", noting):
         found["weights"] = train_quickly(DATA, run, **ALL_PHASES).state_dict()
     for options in {"seed": 1}, {"xe_batch_size": 1}:
         try:

@@ -4,6 +4,7 @@ import operator
 import sys
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -145,6 +146,8 @@ CHANGES = {
     "inplace": lambda _, alias: F.relu(alias, inplace=True),
     "aten": lambda _, alias: torch.ops.aten.mul_.Scalar(alias, -2),
     "numpy": lambda weight, _: weight.detach().numpy().fill(1),
+    "dlpack": lambda weight, _: np.from_dlpack(weight.data).fill(1),
+    "max_norm": lambda _, alias: F.embedding(torch.arange(OUT), alias, max_norm=0.1),
     "a vector": lambda weight, _: nn.utils.vector_to_parameters(torch.randn(IN * OUT), [weight]),
     "a fused optimiser": fused_step,
     "a backward hook": in_backward,

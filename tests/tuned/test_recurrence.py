@@ -220,3 +220,10 @@ def test_nothing_outlives_the_graph_even_without_the_garbage_collector(loop, dif
         assert [storage() is None for storage in storages_used()] == [True] * 3
     finally:
         gc.enable()
+
+
+def test_a_lazy_layer_takes_its_shape_inside_it():
+    layer, x = nn.LazyLinear(3), torch.randn(2, 5)
+    with recurrence():
+        y = layer(x)
+    assert_near(y, layer(x))

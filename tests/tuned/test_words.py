@@ -46,7 +46,7 @@ def test_draws_follow_the_probabilities_and_never_take_an_impossible_entry(path)
 
 @pytest.mark.parametrize(("uniform", "expected"), [(0.0, 2), (1 - 2**-24, 1)])
 def test_the_extreme_random_numbers_draw_possible_entries(uniform, expected, monkeypatch):
-    monkeypatch.setattr(torch, "rand", lambda *shape, **_: torch.full(shape, uniform))
+    monkeypatch.setattr(torch.Tensor, "uniform_", lambda x, **_: x.fill_(uniform))
     assert draw(torch.tensor([0, 0.3, 0.69, 0])) == expected
 
 

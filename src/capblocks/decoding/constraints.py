@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from capblocks.tokens import BOS, EOS, PAD, UNK
+from capblocks.tuned.conditions import is_eager
 
 # What a forbidden EOS scores: if every word is forbidden too, the caption ends rather than fails.
 LAST_RESORT = -1e30
@@ -112,7 +113,7 @@ def _check_ids(name: str, ids: set, scores: Tensor) -> None:
 
 def _ids(name: str, ids: set, scores: Tensor) -> Tensor:
     _check_ids(name, ids, scores)
-    if torch.compiler.is_compiling():
+    if not is_eager(scores):
         return torch.tensor(sorted(ids), dtype=torch.long, device=scores.device)
     return _on_device(frozenset(map(int, ids)), scores.device)
 

@@ -40,7 +40,7 @@ class Trellis:
 
     def keep(self, images: Tensor) -> None:
         """Go on with only these of the images that are still searched."""
-        self.images = torch.arange(len(self.scores))[self.images][images]
+        self.images = torch.arange(len(self.scores), device=images.device)[self.images][images]
 
     def extend(self, log_probs: Tensor) -> tuple[Tensor, Tensor]:
         """The next words and their parents, both ``[B, beams]``, from ``[B, beams or 1, V]``."""

@@ -99,5 +99,5 @@ def occurrences(tokens: Tensor, others: Tensor) -> Tensor:
     counts = same.new_zeros(ORDERS, *same.shape[1:], dtype=dtype)
     for n in range(min(ORDERS, len(tokens), len(others))):
         match = match[:-1, :-1] & same[n:, n:] if n else match
-        counts[n, : len(tokens) - n] = match.sum(0, dtype=dtype)
+        torch.sum(match, 0, dtype=dtype, out=counts[n, : len(tokens) - n])
     return counts

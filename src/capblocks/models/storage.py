@@ -30,6 +30,8 @@ def arguments_of(model: Any) -> dict[str, Any]:
 def weight_bytes(weights: dict[str, Tensor]) -> bytes:
     from safetensors.torch import save
 
+    if others := [name for name, x in weights.items() if not isinstance(x, Tensor)]:
+        raise InputError(f"{others[0]} is not a tensor; save a model before you quantize it")
     # Copies, because safetensors refuses tied weights.
     copies = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
     return save(copies, metadata={"format": "pt"})

@@ -30,7 +30,9 @@ class Learner:
     ) -> None:
         self.module, self.optimizer = phase.module, optimizer
         self.settings, self.team = settings, team
-        self.objective = team.shared(phase.objective)
+        self.unshared, self.objective = phase.objective, team.shared(phase.objective)
+        self.learning = [p.requires_grad for p in self.unshared.parameters()]
+        self.in_eval = [m for m in self.unshared.modules() if not m.training and _is_frozen(m)]
         self.parameters = [p for group in optimizer.param_groups for p in group["params"]]
         optimizer.zero_grad()
         is_half = chosen_precision(team.device, settings.precision) == "float16"
@@ -63,10 +65,19 @@ class Learner:
         if window := self.settings.average_over:
             # Early on the window is a tenth of the steps so far, which forgets the random start.
             self.newest_share.fill_(max(1 / window, 10 / (10 + self.steps)))
-        self.objective.train()
+        self._set_modes()
         logged = self.replayed(self.objective, parts)
         self.schedule.step()
         return logged
+
+    def _set_modes(self) -> None:
+        """Follow what has been unfrozen. A part that came frozen and in eval mode stays so."""
+        if (learning := [p.requires_grad for p in self.unshared.parameters()]) != self.learning:
+            self.learning, self.objective = learning, self.team.shared(self.unshared)
+            self.in_eval = [*filter(_is_frozen, self.in_eval)]
+        self.objective.train()
+        for module in self.in_eval:
+            module.eval()
 
     def update(self, parts: Sequence[Any]) -> dict[str, Tensor]:
         """Learn from this process's parts of a batch. Returns what to log, summed over items.
@@ -155,10 +166,18 @@ class Learner:
         groups = zip(state["optimizer"]["param_groups"], self.optimizer.param_groups, strict=True)
         for saved, own in groups:  # the checkpoint may come from another device
             saved |= {name: own[name] for name in _OF_THIS_PROCESS if name in own}
+            if len(saved["params"]) < len(own["params"]):  # version 1 left the frozen ones out
+                ids = iter(saved["params"])
+                saved["params"] = [next(ids) if p.requires_grad else -1 for p in own["params"]]
         self.optimizer.load_state_dict(state["optimizer"])
         if state.get("scaler"):
             self.scaler.load_state_dict(state["scaler"])
         self.schedule = LambdaLR(self.optimizer, self.rate_factor, state["steps"] - 1)
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    learning = [p.requires_grad for p in module.parameters()]
+    return bool(learning) and not any(learning)
 
 
 def _is_recordable(group: dict[str, Any]) -> bool:

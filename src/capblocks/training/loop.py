@@ -37,6 +37,7 @@ class Loop:
     callbacks: Sequence[Callable[[Event], Any]]
     progress: bool
     is_stopped: bool = False
+    earlier_steps: int = 0  # of other phases; trackers drop a step that goes back
 
     def __post_init__(self) -> None:
         check_value("workers", CountOrZero, self.workers)
@@ -71,6 +72,7 @@ class Loop:
                 logged, seconds = self._epoch(phase, epoch, learner)
                 if learner.steps % phase.steps == 0:
                     self._end_epoch(phase, epoch, learner, logged, seconds)
+        self.earlier_steps += len(self.run.epochs_of(phase.name)) * phase.steps
         del learner.replayed  # whose graphs hold memory that the next phase needs
         if not self.run.scores_of(phase.saved_as):  # it was stopped within its first epoch
             self.run.keep(phase.saved_as, learner.averaged, phase.save)
@@ -112,7 +114,7 @@ class Loop:
                     f"{self.run.folder}. Try a lower {phase.rate_name}"
                 )
             totals = _added(totals, sums)
-            self.run.trackers.log(phase.name, _means(sums) | {"rate": learner.rate}, learner.steps)
+            self._log(phase.name, _means(sums) | {"rate": learner.rate}, learner)
             if saves and not last:
                 self.run.save(phase.name, learner, totals, seconds + time.perf_counter() - started)
                 saved = time.perf_counter()
@@ -135,11 +137,14 @@ class Loop:
         entry |= {"saved_as": phase.saved_as if best else None, "score": score}
         entry |= {"seconds": seconds + time.perf_counter() - started}
         self.run.commit(entry, phase, learner)
-        self.run.trackers.log(f"{phase.name}/val", scores, learner.steps)
+        self._log(f"{phase.name}/val", scores, learner)
         if self.progress:
             tqdm.write(_line(entry, phase), file=sys.stderr)
         stops = self._tell("epoch", phase, epoch, learner, dict(logged), dict(scores))
         self.is_stopped |= any(self.team.gather([stops]))
+
+    def _log(self, group: str, values: dict[str, float], learner: Learner) -> None:
+        self.run.trackers.log(group, values, self.earlier_steps + learner.steps)
 
     def _tell(self, kind: Any, phase: Phase, epoch: int, learner: Learner, *figures: Any) -> bool:
         """Whether any callback asks to stop. All of them are called."""

@@ -26,9 +26,9 @@ def optimizer_of(phase: Phase, weight_decay: float) -> Iterator[Optimizer]:
     else:
         optimizer, has_own_rates = _built(phase.optimizer, phase.module, phase.rate)
         scale = phase.own_rate_scale if has_own_rates else 1.0
-    before, device = copy.deepcopy(optimizer.state_dict()), _trainable(phase.module)[0].device
+    before, device = copy.deepcopy(optimizer.state_dict()), _parameters(phase.module)[0].device
     for group in optimizer.param_groups:
-        group["initial_lr"] = float(group["lr"]) * scale
+        group["initial_lr"] = float(group.get("initial_lr", group["lr"])) * scale
         if group.get("fused") or group.get("capturable"):  # these can read it on the device
             group["lr"] = torch.tensor(group["initial_lr"], device=device)
     try:
@@ -55,7 +55,7 @@ def _is_setting(name: str, value: Any) -> bool:
 
 
 def _adamw(module: nn.Module, rate: float, weight_decay: float) -> Optimizer:
-    parameters = _trainable(module)
+    parameters = _parameters(module)
     groups: list[dict[str, Any]] = [
         {"params": [p for p in parameters if p.ndim > 1]},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
@@ -75,9 +75,11 @@ def _built(choice: Any, module: nn.Module, rate: float) -> tuple[Optimizer, bool
     if callable(choice):
         takes_rate = "lr" in inspect.signature(choice).parameters
         takes_rate &= "lr" not in getattr(choice, "keywords", ())
-        choice = choice(_trainable(module), **{"lr": rate} if takes_rate else {})
+        choice = choice(_parameters(module), **{"lr": rate} if takes_rate else {})
     if not isinstance(choice, Optimizer):
         raise InputError(f"optimizer must be a torch optimiser or make one, got {choice!r}")
+    if getattr(inspect.signature(choice.step).parameters.get("closure"), "default", None):
+        raise InputError(f"{type(choice).__name__} needs a closure, which this loop doesn't give")
     if not {p for group in choice.param_groups for p in group["params"]} <= {*module.parameters()}:
         raise InputError(
             "the optimiser holds parameters of another model; give its class, or a function from "
@@ -86,7 +88,9 @@ def _built(choice: Any, module: nn.Module, rate: float) -> tuple[Optimizer, bool
     return choice, not takes_rate
 
 
-def _trainable(module: nn.Module) -> list[nn.Parameter]:
-    if not (parameters := [p for p in module.parameters() if p.requires_grad]):
+def _parameters(module: nn.Module) -> list[nn.Parameter]:
+    """The frozen ones too, since a callback may unfreeze them."""
+    parameters = [p for p in module.parameters() if p.is_floating_point() or p.requires_grad]
+    if not any(p.requires_grad for p in parameters):
         raise InputError(f"{type(module).__name__} has no parameters to train")
     return parameters

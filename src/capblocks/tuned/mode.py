@@ -27,7 +27,8 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.gru_cell: gru_cell,
 }
 _OPERATORS = "add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow"
-_WRITERS = {"__set__", "__setitem__", "__array__", "numpy", *(f"__i{x}__" for x in _OPERATORS)}
+_EXPORTS = "numpy", "__array__", "__dlpack__"
+_WRITERS = {"__set__", "__setitem__", *_EXPORTS, *(f"__i{x}__" for x in _OPERATORS)}
 # Hooks may change weights during these, and no mode sees what they do.
 _BACKWARD = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 
@@ -42,7 +43,9 @@ def recurrence() -> Iterator[None]:
     by the numbers that dropout draws. Teacher forcing and every decoding function open one for
     you; use it around a loop of your own.
 
-    Weights may change inside it, except through a NumPy array that an earlier statement made.
+    Weights may change inside it, except from another thread or through memory that was handed out
+    earlier, as to NumPy. ``nn.TransformerEncoder`` computes there as it does in training, so its
+    outputs at the padding aren't zeroed.
 
     Example:
         >>> layer, x = torch.nn.Linear(8, 8), torch.randn(2, 8)
@@ -70,7 +73,7 @@ class _Tuning(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not is_dynamo_compiling():
-            if _writes(func) or (kwargs and ("out" in kwargs or kwargs.get("inplace"))):
+            if _writes(func) or (kwargs and _asks_to_write(kwargs)):
                 self.store.notice_write((*args, *kwargs.values()))
             elif func in _BACKWARD:
                 self.store.clear()
@@ -82,6 +85,10 @@ class _Tuning(TorchFunctionMode):
 def _writes(func: Any) -> bool:
     name = getattr(func, "__name__", "").partition(".")[0]  # an operator's is "mul_.Tensor"
     return name in _WRITERS or (name.endswith("_") and not name.endswith("__"))
+
+
+def _asks_to_write(kwargs: dict[str, Any]) -> bool:
+    return "out" in kwargs or bool(kwargs.get("inplace") or kwargs.get("max_norm"))
 
 
 def untuned(function: Callable[P, T]) -> Callable[P, T]:

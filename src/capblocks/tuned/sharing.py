@@ -55,7 +55,7 @@ class Store:
             if isinstance(target, list | tuple):
                 self.notice_write(target)
             elif isinstance(target, Tensor):
-                with suppress(RuntimeError):  # from a tensor that has no storage
+                with suppress(RuntimeError, ValueError):  # from a tensor that has no storage
                     if id(target.untyped_storage()) in self.storages:
                         self.clear()
 

@@ -56,9 +56,9 @@ class Rows:
 
     def __init__(self, like: Tensor) -> None:
         self.shape = like.shape[:2]
-        self.numbers = (
-            torch.arange(self.shape.numel()).view(self.shape) if reads_values(like) else None
-        )
+        self.numbers: Any = None
+        if reads_values(like):
+            self.numbers = torch.arange(self.shape.numel(), device="cpu").view(self.shape)
         self.outputs: list[Any] = []
         self.places: list[Any] = []
 
@@ -70,7 +70,7 @@ class Rows:
             memory, carried, unfinished = select((memory, carried, unfinished), images)
         if (groups := int(counts.max())) < unfinished.shape[1]:
             first = unfinished.argsort(dim=1, descending=True, stable=True)[:, :groups]
-            carried = select(carried, torch.arange(len(first))[:, None], first)
+            carried = select(carried, torch.arange(len(first), device="cpu")[:, None], first)
         carried, self.numbers = carried
         return memory, carried
 

@@ -21,13 +21,14 @@ def log_softmax(logits: Tensor) -> Tensor:
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """``scores.topk(k)``. On the CPU only the k best columns of a folded row are searched."""
-    rows, rest = divmod(scores.shape[-1], _COLUMNS)
-    if not reads_values(scores) or rows < 4 or 4 * k > _COLUMNS:
+    if not reads_values(scores) or scores.shape[-1] < 4 * _COLUMNS or 4 * k > _COLUMNS:
         return scores.max(-1, keepdim=True) if k == 1 else scores.topk(k)
+    rows, rest = divmod(scores.shape[-1], _COLUMNS)
+    places = torch.arange(scores.shape[-1], device=scores.device)
     folded = scores[..., : rows * _COLUMNS].unflatten(-1, (rows, _COLUMNS))
     columns = folded.amax(-2).topk(k, sorted=False).indices
-    inside = (columns[..., None] + torch.arange(0, rows * _COLUMNS, _COLUMNS)).flatten(-2)
-    tail = torch.arange(rows * _COLUMNS, scores.shape[-1]).expand(*scores.shape[:-1], rest)
+    inside = (columns[..., None] + places[: rows * _COLUMNS : _COLUMNS]).flatten(-2)
+    tail = places[rows * _COLUMNS :].expand(*scores.shape[:-1], rest)
     candidates = torch.cat([inside, tail], -1)
     values, chosen = scores.gather(-1, candidates).topk(k)
     return values, candidates.gather(-1, chosen)
@@ -48,7 +49,7 @@ def _race(log_probs: Tensor, generator: torch.Generator | None) -> Tensor:
 
 def _search(log_probs: Tensor, generator: torch.Generator | None) -> Tensor:
     cumulative = log_probs.exp().cumsum_(-1)
-    uniform = torch.rand(*log_probs.shape[:-1], 1, dtype=cumulative.dtype, generator=generator)
+    uniform = cumulative.new_empty(*cumulative.shape[:-1], 1).uniform_(generator=generator)
     # A threshold in (0, total] can't land on an entry of probability zero.
     index = torch.searchsorted(cumulative, (1 - uniform) * cumulative[..., -1:])
     return index.clamp_max_(log_probs.shape[-1] - 1)
