@@ -71,7 +71,8 @@ class AttentionLoss(nn.Module):
         check_shape("weights", weights, *targets.shape, "N")
         check_mask(mask, *targets.shape)
         targets = targets if mask is None else targets.where(mask, 0)
-        applies = [table.take(targets) for table in (self.is_entity, self.is_interaction)]
+        ids, tables = targets.flatten(), (self.is_entity, self.is_interaction)
+        applies = [table.index_select(0, ids).view(targets.shape) for table in tables]
         applies = applies if mask is None else [words & mask for words in applies]
         # The gradient is 1 / share, and has to fit the weights' own type.
         floor = max(1e-12, torch.finfo(weights.dtype).tiny)
