@@ -57,10 +57,9 @@ def tokenize(caption: str) -> list[str]:
     - A token of more than 1,000 characters is cut into pieces.
     - Letters that Unicode added after version 6 are kept, and case follows Python's rules.
     """
-    tokens: list[str] = []
-    for words, _, _ in _runs(caption):
-        tokens += words
-    return tokens
+    words, end = _ordinary_words(text := _as_a_line(caption), 0)
+    is_whole = end == len(text)  # as nearly every caption is
+    return words if is_whole else [word for run, _, _ in _runs(caption) for word in run]
 
 
 def tokenize_with_spans(caption: str) -> Iterator[Span]:
@@ -76,8 +75,12 @@ def tokenize_with_spans(caption: str) -> Iterator[Span]:
             yield from ((word, end if n else start, end) for n, word in enumerate(words))
 
 
+def _as_a_line(caption: str) -> str:
+    return (caption if caption.isprintable() else _LINE_BREAK.sub(" ", caption)) + _END
+
+
 def _runs(caption: str) -> Iterator[tuple[list[str], int, int]]:
-    text = (caption if caption.isprintable() else _LINE_BREAK.sub(" ", caption)) + _END
+    text = _as_a_line(caption)
     simplified, position = simplify(text), 0
     while position < len(text):
         words, end = _ordinary_words(text, position)

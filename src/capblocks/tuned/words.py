@@ -1,9 +1,10 @@
-"""Work on a row of scores for every word: the best, a random one, and the real tokens'.
+"""Work on a row of scores for every word: the best, a random one, and a given one's probability.
 
 Probabilities are float32 at least.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,3 +66,33 @@ def on_real_rows(
     with recurrence():
         real = torch.cat([*map(function, rows[mask].split(size), targets[mask].split(size))])
     return real.new_zeros(mask.shape).masked_scatter(mask, real)
+
+
+def log_probs_of(logits: Tensor, words: Tensor, smoothing: float) -> Tensor:
+    return (_LogProbs.apply if reads_values(logits) else _log_probs)(logits, words, smoothing)
+
+
+def _log_probs(logits: Tensor, words: Tensor, smoothing: float) -> Tensor:
+    log_probs = log_softmax(logits)
+    chosen = log_probs.gather(-1, words[..., None]).squeeze(-1)
+    return chosen.lerp(log_probs.mean(-1), smoothing) if smoothing else chosen
+
+
+class _LogProbs(torch.autograd.Function):
+    """Writes the gradient, target − softmax, directly; autograd gets there in twice the passes."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, words: Tensor, smoothing: float) -> Tensor:
+        ctx.save_for_backward(logits, words)
+        ctx.smoothing = smoothing
+        return _log_probs(logits, words, smoothing).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        (logits, words), grad = ctx.saved_tensors, grad.unsqueeze(-1)
+        probs = logits.softmax(-1, dtype=grad.dtype)
+        may_overwrite = is_eager(grad) and not torch.is_grad_enabled()
+        result = probs.mul_(-grad) if may_overwrite else probs * -grad
+        if ctx.smoothing:
+            result += grad * (ctx.smoothing / logits.shape[-1])
+        return result.scatter_add_(-1, words[..., None], grad * (1 - ctx.smoothing)), None, None
