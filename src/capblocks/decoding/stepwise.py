@@ -69,7 +69,7 @@ def sample(
 
     The log-probabilities are those of the distribution drawn from: after the temperature, the
     :class:`Constraints`, ``top_k`` and ``top_p``, in that order. So they can go straight into
-    :class:`SCSTLoss`. Other keywords set or change fields of the ``constraints``.
+    :class:`SCSTLoss`. Other keywords set fields of the ``constraints``.
 
     Args:
         temperature: Divides the logits.

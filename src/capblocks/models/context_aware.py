@@ -69,8 +69,8 @@ class ContextAwareCaptioner(CaptionModel):
         dropout: On the word vectors and the GELU layer's output.
         query_dropout: On the GRU's output.
         relation_dropout: In the relation attention.
-        recompute_above: When a step's largest activation has more elements than this, the
-            attentions and the adapter run again in the backward pass, to save memory.
+        recompute_above: When a step's largest activation has more elements than this, the region
+            attention, co-attention and adapter run again in the backward pass to save memory.
 
     Example:
         >>> model = ContextAwareCaptioner.from_preset("tiny", vocab_size=100, feature_dim=32)
@@ -177,22 +177,23 @@ class ContextAwareCaptioner(CaptionModel):
     ) -> tuple[Tensor, ContextState]:
         asked = self.decoder.ask(tokens, state.decoder, memory.decoder)
         query = self.query_dropout(asked)
-        context, shares = self.look(query, memory)
+        pairs = memory.relations
+        relations = None if pairs is None else self.relations.attend(query, pairs).output
+        context, shares = self._context(query, memory, relations)
         output, answered = self.decoder.answer(query, context, state.decoder)
         shares = state.shares if shares is None else shares
         return output, ContextState(answered._replace(query=asked), shares)
 
-    def _is_large(self, query: Tensor, memory: ContextMemory) -> bool:
+    def _is_large(self, query: Tensor, memory: ContextMemory, _: Tensor | None) -> bool:
         candidates = query.shape[0] * query.shape[1] * memory.regions.keys.shape[1]
         return candidates * self.widest > self.recompute_above
 
     @recomputed_when(_is_large)
-    def look(self, query: Tensor, memory: ContextMemory) -> Attended:
-        """The context vector for the GRU's query, and the adapter's weights."""
+    def _context(self, query: Tensor, memory: ContextMemory, relations: Tensor | None) -> Attended:
+        """The attended region and the relations as one vector, and the adapter's weights."""
         region = self.region_candidate(self.regions.attend(query, memory.regions).output)
-        if memory.relations is None:
+        if relations is None:
             return Attended(region, None)
-        relations = self.relations.attend(query, memory.relations).output
         candidates = torch.cat([region[:, :, None], relations], 2)
         candidates = self.co_attention(query, candidates, memory.candidate_mask)
         return self.adapter(query, candidates, memory.candidate_mask, return_weights=True)

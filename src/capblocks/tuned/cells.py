@@ -21,7 +21,7 @@ def lstm_cell(
     if not (len(hx) == 2 and _fit(input, *hx)):
         return torch.lstm_cell(input, tuple(hx), w_ih, w_hh, b_ih, b_hh)
     from_x, from_hidden, cell = linear(input, w_ih, b_ih), linear(hx[0], w_hh, b_hh), hx[1]
-    if is_fused(cell) and private.fused_lstm_cell:
+    if cell.is_cuda and private.fused_lstm_cell:
         return private.fused_lstm_cell(from_x, from_hidden, cell)[:2]
     write, keep, candidate, read = _widened(from_x + from_hidden, cell).chunk(4, -1)
     cell = torch.addcmul(keep.sigmoid() * cell, write.sigmoid(), candidate.tanh())
@@ -43,17 +43,13 @@ def gru_cell(
 
 def gru_update(from_x: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
     """A GRU's next state ``[..., D]``, from the two halves of its gates, each ``[..., 3·D]``."""
-    if is_fused(hidden) and is_eager(from_x, from_hidden, hidden) and private.fused_gru_cell:
+    if hidden.is_cuda and is_eager(from_x, from_hidden, hidden) and private.fused_gru_cell:
         rows = (x.flatten(0, -2) for x in (from_x, from_hidden, hidden))
         return private.fused_gru_cell(*rows)[0].view(hidden.shape)
     x_reset, x_update, x_new = _widened(from_x, hidden).chunk(3, -1)
     h_reset, h_update, h_new = _widened(from_hidden, hidden).chunk(3, -1)
     candidate = torch.addcmul(x_new, (x_reset + h_reset).sigmoid(), h_new).tanh()
     return torch.lerp(candidate, _widened(hidden, candidate), (x_update + h_update).sigmoid())
-
-
-def is_fused(state: Tensor) -> bool:
-    return state.is_cuda
 
 
 def _fit(x: Tensor, *states: Tensor) -> bool:

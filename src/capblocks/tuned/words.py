@@ -43,7 +43,7 @@ def draw(logits: Tensor, generator: torch.Generator | None = None) -> tuple[Tens
 
 
 def _race(log_probs: Tensor, generator: torch.Generator | None) -> Tensor:
-    """A GPU's parallel cumulative sum isn't monotonic, and its exponentials are never 0."""
+    """For a GPU, whose parallel cumulative sum isn't monotonic. Its noise is never zero."""
     noise = torch.empty_like(log_probs).exponential_(generator=generator)
     return (log_probs - noise.log_()).argmax(-1, keepdim=True)
 
