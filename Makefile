@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/capblocks demo --out runs/demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 test-timm: .venv-timm/installed
 	.venv-timm/bin/pytest -q tests/data/test_families.py tests/data/test_backbones.py

@@ -81,16 +81,16 @@ def _timings(chosen, options):
     device = pick_device(options.device)
     machine = {**environment(device), "captions": caption_source()}
     dtypes = [getattr(torch, options.dtype)] if options.dtype else native_dtypes(device)
-    ceilings = {dtype: matmul_ceiling(device, dtype) for dtype in dtypes}
 
     def job(name, build, sizes, dtype):
         torch.manual_seed(0)
         workload = Workload(device, dtype, **sizes)
         if (workload.graphed and device.type != "cuda") or not (contest := build(workload)):
             return None
-        row = hold(name, contest, workload, options.seconds, ceilings[dtype])
+        ceiling = matmul_ceiling(device, dtype)  # for each row, since a shared machine drifts
+        row = hold(name, contest, workload, options.seconds, ceiling)
         print(_line(row), flush=True)
-        return {**row, "environment": {**machine, "matmul_ceiling": ceilings[dtype]}}
+        return {**row, "environment": {**machine, "matmul_ceiling": ceiling}}
 
     return [(f"{row[0]} in {d}", partial(job, *row, d)) for row in chosen for d in dtypes]
 
