@@ -76,9 +76,10 @@ def setups(rows):
         facts = row["environment"]
         software = f"torch {facts['torch']}, Python {facts['python']}"
         found = lines.setdefault(f"{machine(row)}: {software}", {})
+        if "captions" in facts:
+            found.setdefault("captions", facts["captions"])
         if "matmul_ceiling" in facts:
             ceiling = f"a matmul ceiling of {facts['matmul_ceiling'] / 1e9:,.0f} GFLOP/s"
-            found.setdefault("captions", facts["captions"])
             found.setdefault(row["dtype"], f"{ceiling} in {row['dtype']}")
     return "\n".join(f"- {'; '.join([line, *more.values()])}." for line, more in lines.items())
 
