@@ -3,7 +3,7 @@ from pathlib import Path
 
 from capblocks import __version__
 
-sys.path.insert(0, str(Path(__file__).parent / "_ext"))
+sys.path[:0] = str(Path(__file__).parent / "_ext"), str(Path(__file__).parents[1])
 
 project = "capblocks"
 release = __version__

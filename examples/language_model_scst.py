@@ -1,15 +1,18 @@
 """SCST on a Hugging Face language model that writes a caption from an image's tags."""
 
+from functools import partial
+
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from capblocks import CiderDReward, SCSTLoss, caption_mask
+from capblocks import SCSTLoss, TextReward, caption_mask
+from capblocks.metrics import CiderD
 from capblocks.ops import target_log_probs
 
 CAPTIONS = {
-    "Tags: dog, grass. Caption:": [" A dog runs on the grass.", " A brown dog plays on grass."],
-    "Tags: cats, bed. Caption:": [" Two cats sleep on a bed.", " Two cats lie in the bed."],
-    "Tags: man, red bike. Caption:": [" A man rides a red bike.", " The man is on his red bike."],
+    "Tags: dog, grass. Caption:": ["A dog runs on the grass.", "A brown dog plays on grass."],
+    "Tags: cats, bed. Caption:": ["Two cats sleep on a bed.", "Two cats lie in the bed."],
+    "Tags: man, red bike. Caption:": ["A man rides a red bike.", "The man is on his red bike."],
 }
 
 
@@ -33,8 +36,9 @@ def fine_tune(model, tokenizer, captions, steps=10, rate=5e-5, samples=8, max_le
     """Train, and yield each step's mean reward."""
     tokenizer.pad_token, eos = tokenizer.eos_token, tokenizer.eos_token_id
     prompts = tokenizer(list(captions), padding=True, padding_side="left", return_tensors="pt")
-    references = [tokenizer(each, add_special_tokens=False).input_ids for each in captions.values()]
-    cider, scst = CiderDReward(references, eos=eos), SCSTLoss("leave-one-out")
+    references, scst = list(captions.values()), SCSTLoss("leave-one-out")
+    decode = partial(tokenizer.batch_decode, skip_special_tokens=True)
+    cider = TextReward(CiderD(references, count_endings=True), references, decode)
     optimizer = torch.optim.Adam(model.parameters(), rate)
     model.eval()  # without dropout, both passes of draw see the same model
     for _ in range(steps):

@@ -23,3 +23,12 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs the real data in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def judge_folder(tmp_path_factory):
+    """A small random CLIP."""
+    from tests.metrics.judges import save_judge
+
+    save_judge(folder := tmp_path_factory.mktemp("judge"))
+    return folder

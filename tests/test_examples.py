@@ -174,8 +174,8 @@ def test_id_0_is_trained_as_a_word_and_only_the_first_eos_counts(gpt2, tokenizer
     tokens = torch.tensor([[[a, 0, 0], [0, eos, eos]]]).repeat(2, 1, 1)
     log_probs = torch.zeros(2, 2, 3, requires_grad=True)
     monkeypatch.setattr(language_model_scst, "draw", lambda *_: (tokens, log_probs))
-    next(fine_tune(gpt2, tokenizer, {"one": ["!"], "two": ["b"]}))
-    assert log_probs.grad[0].sign().tolist() == [[1, 1, 1], [-1, -1, 0]]
+    next(fine_tune(gpt2, tokenizer, {"one": ["a"], "two": ["b"]}))
+    assert log_probs.grad[0].sign().tolist() == [[-1, -1, -1], [1, 1, 0]]
 
 
 def test_scst_raises_the_language_models_reward(gpt2, tokenizer):
@@ -202,3 +202,11 @@ def test_gates_leave_a_llama_as_it_was_and_its_cache_is_right_once_they_have_mov
     assert all(weight.all() for weight in gates)
     assert not torch.allclose(logits(model), logits(original), atol=0.01)
     torch.testing.assert_close(logits(model), logits(model, use_cache=False))
+
+
+def test_the_embedding_network_learns_to_prefer_each_images_own_captions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    made = runpy.run_path(str(Path(up_down.__file__).with_name("embedding_network.py")))
+    own, others = (made["reward"](made["captions"].roll(n, 0), made["features"]) for n in (0, 1))
+    assert own.mean() > others.mean() + 0.2

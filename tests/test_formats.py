@@ -14,8 +14,8 @@ from capblocks.data.scenes import write_scenes
 from capblocks.errors import InputError
 from capblocks.files import read_json
 from capblocks.models import CaptionModel
-from capblocks.models.storage import read_weights
 from capblocks.training import Recipe, train
+from capblocks.weights import read_weights
 from tests.data.samples import COUNTS, contents, draw_scenes, prepare_scenes
 
 SAVED = Path(__file__).parent / "formats" / "1"

@@ -25,6 +25,7 @@ ROWS = [
     ("scene-graph-aoa-xe", models.scene_graph_xe),
     ("up-down-xe", models.up_down_xe),
     ("score", losses.score),
+    ("cider-text", losses.cider_text),
     ("aoa-pytorch", blocks.aoa_pytorch),
     ("aoa-block", blocks.aoa_block),
     ("aoa-attention", blocks.aoa_attention),

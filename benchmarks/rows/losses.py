@@ -4,6 +4,7 @@ import contextlib
 import io
 import shutil
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import torch
@@ -18,6 +19,7 @@ from benchmarks.workload import COCO, REFERENCES, references
 from capblocks import metrics
 from capblocks.data.examples import collate_captions
 from capblocks.data.readers import read_captions, read_results
+from capblocks.text import tokenize
 from capblocks.tokens import EOS, PAD
 
 EXACT = {torch.float32: 1e-6, torch.bfloat16: 1e-6}
@@ -94,6 +96,33 @@ def cider_reward(w):
         lambda: theirs(tokens, index),
         lambda: ([ours(tokens, index)], [theirs(tokens, index)]),
         against="dictionaries",
+        tolerances=EXACT,
+    )
+
+
+def cider_text(w):
+    """The peer is given tokens, so only our side's time includes tokenizing."""
+    has_peer = find_spec("pycocoevalcap") and REFERENCES.exists()
+    if not has_peer or (w.device.type, w.dtype) != ("cpu", torch.float32):
+        return None
+    from pycocoevalcap.cider.cider import Cider
+
+    corpus = {image.id: image.captions for image in read_captions(REFERENCES)}
+    images, results = list(corpus)[: 2 * w.images], read_results(COCO / "ersan_results.json")
+    written = [results[image] for image in images]
+    candidates = [written[(n + g * g) % len(images)] for n in range(len(images)) for g in range(6)]
+    references = [corpus[image] for image in images for _ in range(6)]
+    # The peer takes its frequencies from the references that it is given, one document a candidate.
+    ours = partial(metrics.CiderD(references), candidates, references)
+    truths = {n: [" ".join(tokenize(x)) for x in texts] for n, texts in enumerate(references)}
+    tokenized = {n: [" ".join(tokenize(text))] for n, text in enumerate(candidates)}
+    theirs = partial(Cider().compute_score, truths, tokenized)
+    return Contest(
+        f"{len(images)} images × 6 strings",
+        ours,
+        theirs,
+        lambda: ([ours()], [torch.tensor(theirs()[1])]),
+        against="pycocoevalcap",
         tolerances=EXACT,
     )
 

@@ -51,7 +51,7 @@ def scores_of(trials):
         metric: np.mean([trial["images"][metric] for trial in trials], 0)
         for metric in first["images"]
     }
-    return Scores(
+    return Scores.of(
         {metric: Tally.mean_of(values) for metric, values in means.items()},
         images=range(len(means["loss"])),
         signature=first["signature"],

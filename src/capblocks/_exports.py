@@ -24,6 +24,7 @@ from capblocks.decoding.stepwise import greedy, sample
 from capblocks.decoding.teacher_forcing import teacher_force
 from capblocks.losses.attention import AttentionLoss
 from capblocks.losses.cross_entropy import MaskedCrossEntropy
+from capblocks.losses.grpo import GRPOLoss, group_advantages
 from capblocks.losses.hinge import HingeVSELoss
 from capblocks.losses.scst import SCSTLoss
 from capblocks.ops import recurrence, sigsoftmax
@@ -31,6 +32,7 @@ from capblocks.rewards.cider import CiderDReward
 from capblocks.rewards.embedding import EmbeddingReward
 from capblocks.rewards.multi_modal import MultiModalReward
 from capblocks.rewards.protocol import Reward
+from capblocks.rewards.text import TextReward
 from capblocks.text import Vocabulary
 from capblocks.tokens import BOS, EOS, PAD, UNK, caption_mask
 from capblocks.tuned.replay import CudaGraphed
@@ -58,6 +60,7 @@ __all__ = [
     "Decoded",
     "EmbeddingReward",
     "Ensemble",
+    "GRPOLoss",
     "GRUGELUDecoder",
     "HingeVSELoss",
     "MaskedCrossEntropy",
@@ -66,6 +69,7 @@ __all__ = [
     "Reward",
     "SCSTLoss",
     "SigsoftmaxAdaptiveAttention",
+    "TextReward",
     "TripletEncoder",
     "VisualSemanticEmbedding",
     "Vocabulary",
@@ -74,6 +78,7 @@ __all__ = [
     "beam_search",
     "caption_mask",
     "greedy",
+    "group_advantages",
     "recurrence",
     "sample",
     "sigsoftmax",

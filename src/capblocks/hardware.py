@@ -21,6 +21,10 @@ def pick_device(device: torch.device | str | None = None) -> torch.device:
         raise InputError(f"device {device!r} can't be used: {reason}") from error
 
 
+def photos_at_once(device: torch.device) -> int:
+    return 8 if device.type == "cpu" else 64
+
+
 def usual_precision(device: torch.device) -> str:
     """The 16-bit type that has its own instructions here. Emulated, it is slower than float32."""
     if device.type != "cuda":

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capblocks import HingeVSELoss
+from capblocks import HingeVSELoss, VisualSemanticEmbedding
 
 
 def equation_12(images, captions, ids, margin, hardest):
@@ -63,3 +63,17 @@ def test_masked_pairs_count_for_nothing_whatever_they_hold(hardest):
     expected = loss(images[mask], captions[mask])
     images[~mask] = torch.nan
     torch.testing.assert_close(loss(images, captions, mask=mask), expected)
+
+
+@pytest.mark.parametrize("hardest", [False, True])
+def test_the_embedding_networks_outputs_go_straight_in(hardest):
+    torch.manual_seed(0)
+    tokens = torch.randint(4, 20, (3, 2, 5))
+    tokens[1, 1] = 0  # this image has one caption
+    images, captions = VisualSemanticEmbedding(20, 6, 8)(torch.randn(3, 4, 6), tokens)
+    rows, groups = torch.tensor([[0, 0, 1, 2, 2], [0, 1, 0, 0, 1]])
+    loss = HingeVSELoss(reduction="mean", hardest=hardest)
+    torch.testing.assert_close(
+        loss(images, captions), loss(images[rows], captions[rows, groups], rows)
+    )
+    assert HingeVSELoss(reduction="none")(images, captions).shape == (3, 2)

@@ -102,6 +102,14 @@ def test_a_corpus_gives_one_image_the_score_it_has_among_the_others():
     assert dict(alone) == pytest.approx(score(REFERENCES, results).per_image["dog"])
 
 
+def test_lists_score_as_dictionaries_do_and_a_lone_string_is_one_reference():
+    results = {"dog": "a dog runs", "cats": "a cat on a bed", "bus": "a bus"}
+    references = [REFERENCES[image] for image in results]
+    assert score(references, list(results.values())) == score(REFERENCES, results)
+    firsts = [captions[0] for captions in references]
+    assert score(firsts, results.values()) == score([[x] for x in firsts], results.values())
+
+
 def test_words_that_the_corpus_lacks_still_match():
     caption = "zebras graze beside giraffes"
     assert score({1: [caption]}, {1: caption}, corpus=REFERENCES)["CIDEr-D"] == pytest.approx(10)
@@ -132,7 +140,11 @@ def test_diagnostics_describe_the_tokens():
         (REFERENCES, {"dog": "a", "cow": "a"}, None, "'cow' has a result but is not among"),
         (REFERENCES, {"dog": ["a"], "bus": "a"}, None, "'dog': a result must be one string"),
         ({1: ["a"], 2: []}, {1: "a", 2: "a"}, None, "image 2 has no reference"),
-        ({1: ["a"], 2: "a dog"}, {1: "a", 2: "a"}, None, "image 2: .* list of strings"),
+        ([["a"], ["b"], ["c"]], ["a", "b"], None, "2 candidates and references for 3"),
+        ([["a"], ["b"]], {0: "a", 1: "b"}, None, "both be dictionaries, or both lists"),
+        (["a", "b"], [["a"], ["b"]], None, "image 0: a result must be one string"),
+        (["a", "b"], "ab", None, "results must be a list"),
+        (None, ["a", "b"], None, "without references, needs the photos"),
         ({1: ["a"], 2: [["a"]]}, {1: "a", 2: "a"}, None, "image 2: .* list of strings"),
     ],
 )

@@ -61,3 +61,17 @@ def test_wrong_arguments_are_named(network, reward):
         EmbeddingReward(network, torch.ones(3, 6))
     with pytest.raises(IndexError, match="from 0 to 2, got 3"):
         reward(TOKENS, INDEX + 1)
+
+
+def test_live_features_give_what_the_table_of_images_gives():
+    torch.manual_seed(0)
+    network, tokens = VisualSemanticEmbedding(20, 6, 8).eval(), torch.randint(4, 20, (2, 3, 5))
+    features, mask = torch.randn(2, 4, 6), torch.tensor([[1, 1, 0, 0], [1, 1, 1, 1]]).bool()
+    expected = EmbeddingReward(network, network.embed_images(features, mask))(
+        tokens, torch.arange(2)
+    )
+    live = EmbeddingReward(network)
+    torch.testing.assert_close(live(tokens, (features, mask)), expected)
+    torch.testing.assert_close(live(tokens[1:], features[1:]), expected[1:])
+    with pytest.raises(TypeError, match="pass features, not an index"):
+        live(tokens, torch.arange(2))

@@ -44,3 +44,30 @@ def test_a_term_that_would_broadcast_is_refused():
 def test_alpha_is_a_share():
     with pytest.raises(ValueError, match="alpha must be between 0 and 1"):
         MultiModalReward(first_word, image_number, alpha=70)
+
+
+def test_standardised_terms_have_equal_say_whatever_their_spread():
+    def faint(tokens, image_index):
+        return 3 - 0.1 * first_word(tokens, image_index)
+
+    terms = MultiModalReward(first_word, faint, alpha=0.25, standardize=True).terms(TOKENS, INDEX)
+    # Two values lie √½ deviations either side of their mean, and the terms disagree.
+    expected = (0.75 - 0.25) * 0.5**0.5 * torch.tensor([[1.0, -1.0]] * 2)
+    torch.testing.assert_close(terms.total, expected, atol=1e-3, rtol=0)
+    assert terms.vision.equal(faint(TOKENS, INDEX))
+
+
+def test_strings_are_grouped_by_their_references_in_any_order():
+    def letters(candidates, references):
+        return list(map(len, candidates))
+
+    def brightness(candidates, photos):
+        return [float(photo) for photo in photos]
+
+    candidates, references = ["a", "bb", "ccc", "d", "ee"], [["x"], ["y"], ["x"], ["y"], ["z"]]
+    photos = [1, 2, 1, 2, 3]
+    plain = MultiModalReward(letters, brightness, alpha=0.5)(candidates, references, photos)
+    assert plain.tolist() == [1, 2, 2, 1.5, 2.5]
+    reward = MultiModalReward(letters, brightness, alpha=0.5, standardize=True)
+    expected = 0.5**1.5 * torch.tensor([-1, 1, 1, -1, 0])
+    torch.testing.assert_close(reward(candidates, references, photos), expected, atol=1e-4, rtol=0)

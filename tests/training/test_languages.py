@@ -133,7 +133,8 @@ def test_scst_is_rewarded_with_the_score_that_is_reported(language, uses_subword
         tokens = torch.tensor([[[*vocabulary.encode(text), EOS]]])
         found = reward(tokens, torch.tensor([image]))
         assert found.item() == pytest.approx(expected[image]["CIDEr-D"], abs=1e-5)
-    assert reward(tokens[..., :-1], torch.tensor([image])) < found
+    # Ids show that a caption was cut off at the limit; the text of subwords doesn't.
+    assert (reward(tokens[..., :-1], torch.tensor([image])) < found) != uses_subwords
 
 
 @pytest.mark.parametrize("settings", [{}, {"preset": "tiny", "xe_epochs": 60}])

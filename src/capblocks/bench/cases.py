@@ -113,6 +113,7 @@ CASES: dict[str, Case] = {
         cb.SCSTLoss(),
         (_per_word(s), torch.rand(s.batch, s.groups), torch.rand(s.batch)),
     ),
+    "GRPOLoss": lambda s: (cb.GRPOLoss(), (_per_word(s), torch.rand(s.batch, s.groups))),
     "HingeVSELoss": lambda s: (
         cb.HingeVSELoss(),
         (torch.randn(s.batch * s.groups, s.dim), torch.randn(s.batch * s.groups, s.dim)),

@@ -1,12 +1,15 @@
 """A common space for images and captions."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capblocks.blocks.factory import Device, Factory
+from capblocks.errors import InputError
+from capblocks.files import describes, read_versioned, versioned, write_json
 from capblocks.ops.masked import (
     checked_features,
     explicit_if_empty,
@@ -17,7 +20,12 @@ from capblocks.ops.masked import (
 from capblocks.ops.scan import scan, zero_state
 from capblocks.ops.shapes import check_shape
 from capblocks.ops.trees import per_caption
+from capblocks.outputs import Kind, check_output
 from capblocks.tokens import EOS, PAD, caption_mask
+from capblocks.weights import CONFIG, WEIGHTS, read_weights, save_weights
+
+_FORMAT = "embedding-network"
+_SAVED = Kind("an embedding network", lambda x: describes(x / CONFIG, _FORMAT), (CONFIG, WEIGHTS))
 
 
 class VisualSemanticEmbedding(nn.Module):
@@ -27,7 +35,7 @@ class VisualSemanticEmbedding(nn.Module):
         i_e \propto W_I\, \mathrm{mean}_k(V_k) + b_I, \quad
         \omega_e \propto W_\omega\, \mathrm{LSTM}(E w_1, \dots, E w_T) + b_\omega
 
-    The LSTM reads through a caption's first EOS. Train the network with
+    The LSTM reads through a caption's first EOS. Train the network by passing its outputs to
     :class:`~capblocks.HingeVSELoss`, then use it in an :class:`~capblocks.EmbeddingReward`.
 
     Args:
@@ -125,6 +133,40 @@ class VisualSemanticEmbedding(nn.Module):
         images = self.embed_images(features, mask)
         check_shape("tokens", tokens, images.shape[0], "G", "T")
         return images, self.embed_captions(tokens)
+
+    def save_pretrained(self, directory: str | Path) -> None:
+        """Write its settings and weights. Keep the vocabulary that its ids stand for, too."""
+        check_output(Path(directory), _SAVED)
+        write_network(self, Path(directory))
+
+    @classmethod
+    def from_pretrained(cls, directory: str | Path) -> Self:
+        """Load, in eval mode, what :meth:`save_pretrained` wrote, or a run's ``embedding``."""
+        config = read_versioned(Path(directory, CONFIG), _FORMAT)
+        weights = read_weights(Path(directory, WEIGHTS))
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = cls(**config["arguments"])
+            network.to(weights["embedding.weight"].dtype).load_state_dict(weights)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            reason = " ".join(str(error).split())
+            raise InputError(f"the files of {directory} don't fit together: {reason}") from error
+        return network.eval()
+
+
+def write_network(network: VisualSemanticEmbedding, folder: Path) -> None:
+    (vocab_size, word_dim), projection = network.embedding.weight.shape, network.image_projection
+    arguments = {
+        "vocab_size": vocab_size,
+        "feature_dim": projection.in_features,
+        "dim": projection.out_features,
+        "word_dim": word_dim,
+        "dropout": network.dropout.p,
+        "eos": network.eos,
+        "pad": network.pad,
+    }
+    save_weights(network, folder)
+    write_json(folder / CONFIG, versioned(_FORMAT, {"arguments": arguments}))
 
 
 def _unit(vectors: Tensor, real: Tensor | None) -> Tensor:

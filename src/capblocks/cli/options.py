@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
@@ -22,6 +23,11 @@ Column = Annotated[
 Tokenizer = Annotated[
     Literal["auto", "ptb", "unicode", "spaces"] | None,
     Option(help="How captions are cut for scoring. By default, as suits their script."),
+]
+Photos = Annotated[Path | None, Option(help="The folder or dataset of photos, for the judge.")]
+Judge = Annotated[
+    str | None,
+    Option(help="A CLIP-like model's name or folder.  [default: google/siglip-base-patch16-224]"),
 ]
 Quiet = Annotated[bool, Option("--quiet", help="Hide progress.")]
 

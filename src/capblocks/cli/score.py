@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from capblocks.cli.options import Column, Join, Tokenizer, assignments
+from capblocks.cli.options import Column, Device, Join, Judge, Photos, Tokenizer, assignments
 from capblocks.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,11 +19,17 @@ if TYPE_CHECKING:
 
 def score(
     references: Annotated[Path, Argument(help="Reference captions, in any supported format.")],
-    results: Annotated[Path, Argument(help="Generated captions, as COCO results.")],
+    results: Annotated[
+        Path | None,
+        Argument(help="Generated captions, as COCO results. With --photos they may come alone."),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     per_image: Annotated[Path | None, Option(help="Write each image's scores as JSON.")] = None,
     against: Annotated[Path | None, Option(help="Other results, for a paired test.")] = None,
     corpus: Annotated[Path | None, Option(help="Captions for CIDEr-D's frequencies.")] = None,
+    photos: Photos = None,
+    judge: Judge = None,
+    device: Device = None,
     tokenizer: Tokenizer = None,
     column: Column = None,
     join: Join = "auto",
@@ -34,23 +40,38 @@ def score(
     """Score generated captions as the COCO evaluation does."""
     from capblocks import metrics
     from capblocks.data.catalogue import Catalogue
-    from capblocks.data.readers import read_captions
+    from capblocks.data.photo_folder import photos_of
+    from capblocks.data.readers import CaptionedImage, read_captions, read_results
+    from capblocks.metrics.image_text import DEFAULT_JUDGE
     from capblocks.outputs import check_output, image_rows, write_rows
 
     per_image_scores = image_rows(
-        "a file of per-image scores", r"BLEU-\d|ROUGE-L|CIDEr-D|METEOR|SPICE"
+        "a file of per-image scores", r"BLEU-\d|ROUGE-L|CIDEr-D|METEOR|SPICE|(Ref)?ImageText"
     )
     if per_image:
         check_output(per_image, per_image_scores)
     columns = assignments("--column", column)
-    images = read_captions(references, columns)
-    truths, catalogue = _captions_of(images), Catalogue(images, join)
-    ours = catalogue.results(results, references)
-    theirs = catalogue.results(against, references) if against else None
+    if photos is None and (results is None or judge):
+        raise InputError("give references and results; a --judge, or results alone, need --photos")
+    if results is None:
+        results, truths = references, None
+        ours, theirs = read_results(results), read_results(against) if against else None
+        images = [CaptionedImage(name, None, (), None) for name in ours | (theirs or {})]
+    else:
+        images = read_captions(references, columns)
+        truths, catalogue = _captions_of(images), Catalogue(images, join)
+        ours = catalogue.results(results, references)
+        theirs = catalogue.results(against, references) if against else None
     options: dict[str, Any] = {"meteor": meteor, "spice": spice, "java_timeout": java_timeout}
     options["tokenizer"] = tokenizer or "auto"
     if corpus:
         options["corpus"] = _captions_of(read_captions(corpus, columns))
+    if photos:
+        scored = [image for image in images if image.id in ours or image.id in (theirs or ())]
+        options["photos"] = dict(
+            zip((x.id for x in scored), photos_of(scored, photos), strict=True)
+        )
+        options["judge"] = metrics.ImageTextScore(judge or DEFAULT_JUDGE, device=device)
 
     with _naming(f"can't score {results}" + (f" with --corpus {corpus}" if corpus else "")):
         scores = metrics.score(truths, ours, **options)
@@ -85,10 +106,11 @@ def _json(scores: "Scores", differences: "Mapping[str, Difference]") -> str:
 
 
 def _table(scores: "Scores", differences: "Mapping[str, Difference]") -> str:
-    header = f"{'':8}{'score':>7}  {'95% interval':^18}"
+    width = 1 + max(map(len, scores))
+    header = f"{'':{width}}{'score':>7}  {'95% interval':^18}"
     lines = [header + (f"  difference  {'95% interval':^18}  {'p':>5}" if differences else "")]
     for metric, (low, high) in scores.intervals().items():
-        lines.append(f"{metric:8}{scores[metric]:7.4f}  [{low:7.4f}, {high:7.4f}]")
+        lines.append(f"{metric:{width}}{scores[metric]:7.4f}  [{low:7.4f}, {high:7.4f}]")
         if metric in differences:
             gap, (low, high), p_value = differences[metric]
             lines[-1] += f"  {gap:+10.4f}  [{low:+7.4f}, {high:+7.4f}]  {p_value:5.3f}"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capblocks.cli.options import Device, Quiet, assignments
+from capblocks.cli.options import Device, Judge, Photos, Quiet, assignments
 from capblocks.errors import InputError
 
 
@@ -26,7 +26,9 @@ def train(
     seed: int | None = None,
     xe_epochs: Annotated[int | None, Option(help="Epochs of cross-entropy.")] = None,
     scst_epochs: Annotated[int | None, Option(help="Epochs of SCST; 0 skips it.")] = None,
-    reward: Annotated[str | None, Option(help="cider or multi-modal.")] = None,
+    reward: Annotated[str | None, Option(help="cider, multi-modal or image-text.")] = None,
+    photos: Photos = None,
+    judge: Judge = None,
     changes: Annotated[
         list[str] | None,
         Option(
@@ -62,6 +64,7 @@ def train(
     flags |= {"optimizer": optimizer, "device": device, "workers": workers}
     flags |= {"trackers": trackers or None}
     files = {"tokenizer": tokenizer, "word_vectors": word_vectors, "word_classes": word_classes}
+    files |= {"photos": photos, "judge": judge}
     given = {} if config is None else _read_config(config)
     given |= {name: _value(text) for name, text in assignments("--set", changes).items()}
     given |= {name: value for name, value in (flags | files).items() if value is not None}

@@ -14,9 +14,8 @@ from capblocks.data.extractors.protocol import TOP_TRIPLETS, Extracted, SceneGra
 from capblocks.data.photo_folder import locate_photos
 from capblocks.data.prepared import TripletTable
 from capblocks.data.readers import CaptionedImage, read_captions, read_features, read_triplets
-from capblocks.data.readers.files import reading
 from capblocks.data.readers.keys import spelling
-from capblocks.data.readers.photos import Photo
+from capblocks.data.readers.photos import Photo, photo_digest
 from capblocks.data.region_store import RegionStore, Stored
 from capblocks.data.splits import given_splits, held_out, splits_of_folders
 from capblocks.errors import InputError
@@ -73,7 +72,7 @@ class Ingredients:
         elif needed:
             raise InputError("computing triplets needs the photos (--images)")
         with ThreadPoolExecutor() as pool:
-            self.photo_digests = list(pool.map(_photo_digest, self.photos))
+            self.photo_digests = list(pool.map(photo_digest, self.photos))
 
     def read_triplets(
         self,
@@ -180,11 +179,6 @@ class Ingredients:
     def _joined(self, records: Any, source: Path, what: str) -> Iterator[tuple[int, Any]]:
         joined = self.catalogue.each_once(records, source, what)
         return ((self._places[row], record) for row, record in joined)
-
-
-def _photo_digest(photo: Photo) -> str:
-    with reading(photo):
-        return bytes_digest(photo.read_bytes())
 
 
 def _only_triplets(found: Extracted) -> Extracted:

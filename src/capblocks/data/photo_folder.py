@@ -2,13 +2,16 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from capblocks.data.catalogue import Catalogue, name_of
 from capblocks.data.names import Name
+from capblocks.data.readers import CaptionedImage, read_captions
+from capblocks.data.readers.captions.arrow import is_dataset
 from capblocks.data.readers.files import files_under
 from capblocks.data.readers.keys import is_photo_name
+from capblocks.data.readers.photos import Photo
 from capblocks.errors import InputError
 
 _TABLES = {".csv", ".tsv", ".json", ".jsonl"}  # expected beside photos, so no cause for alarm
@@ -42,6 +45,20 @@ def _photos_under(folder: Path, progress: bool) -> list[Path]:
             f"{folder}: skipped {kinds.total():,} besides the {len(photos):,} photos: {counts}"
         )
         warnings.warn(message, stacklevel=2)
+    return photos
+
+
+def photos_of(images: Sequence[CaptionedImage], source: Path) -> list[Photo]:
+    """These images' photos, from a folder of them or from a dataset that holds them."""
+    if not (source.exists() and is_dataset(source)):
+        return [*locate_photos(source, Catalogue(images))]
+    held = Catalogue(read_captions(source))
+    photos = []
+    for image in images:
+        row = held.find(name_of(image), source)
+        if row is None or (photo := held.images[row].photo) is None:
+            raise InputError(f"{source} has no photo for {name_of(image)}")
+        photos.append(photo)
     return photos
 
 

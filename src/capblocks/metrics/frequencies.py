@@ -22,6 +22,7 @@ class DocumentFrequencies(nn.Module):
 
     keys: Tensor
     counts: Tensor
+    squared_idf: Tensor  # by count
 
     def __init__(self, corpus: Captions) -> None:
         super().__init__()
@@ -30,7 +31,8 @@ class DocumentFrequencies(nn.Module):
                 "CIDEr-D weighs an n-gram by the share of images that lack it, so with one image "
                 "every caption scores 0; supply the references of a larger corpus for statistics"
             )
-        self.images = len(corpus)
+        idf = (len(corpus) / torch.arange(len(corpus) + 1).clamp_min(1).double()).log()
+        keep_float64(self, "squared_idf", idf.square())
         self.unseen = int(corpus.tokens.max()) + 1  # stands for every id that the corpus lacks
         fits = self.unseen + 2 <= _LARGEST_EXACT_RADIX
         self.radix = _LARGEST_EXACT_RADIX if fits else _MIXING_RADIX
@@ -73,6 +75,18 @@ class DocumentFrequencies(nn.Module):
         slots = second.addcmul_(first.sub(second), self.keys.index_select(0, first).eq_(keys))
         found = self.keys.index_select(0, slots).eq_(keys)
         return (self.counts.index_select(0, slots) * found.int()).view(ORDERS, *tokens.shape)
+
+    def squared_idf_of(self, tokens: Tensor) -> Tensor:
+        """The same shapes, in float64."""
+        counts = self(tokens)
+        return (
+            self.squared_idf.view(torch.float64).index_select(0, counts.flatten()).view_as(counts)
+        )
+
+
+def keep_float64(module: nn.Module, name: str, values: Tensor) -> None:
+    """As integer bits, so that casting an enclosing model to half precision spares them."""
+    module.register_buffer(name, values.view(torch.int64), persistent=False)
 
 
 def _slots(keys: Tensor, bits: int, multiplier: int) -> Tensor:

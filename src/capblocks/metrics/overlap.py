@@ -6,59 +6,75 @@ go in chunks of similar size, and one that would overflow a chunk goes a few ref
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from capblocks.metrics.cider import CiderD
+from capblocks.metrics.frequencies import DocumentFrequencies
 from capblocks.metrics.references import NOTHING, ORDERS, Captions, TokenIds, occurrences
 from capblocks.metrics.tally import Floats
+from capblocks.metrics.tensor_cider import TensorCider
 
 _WORD_PAIRS_AT_ONCE = 2**23
 _SHORT = 16  # below this many words, padding costs less than another chunk would
 
-
-class _Part(NamedTuple):
-    """An image with its references, or with as many of them as fit a chunk."""
-
-    image: int
-    references: Sequence[Sequence[int]]  # the longest first
+Ids = Sequence[int]
 
 
-def overlap(
-    candidates: Sequence[Sequence[int]], references: TokenIds, corpus: TokenIds
-) -> tuple[Floats, Floats]:
-    """Each image's CIDEr-D ``[images]`` and clipped n-gram matches ``[images, ORDERS]``.
+class Overlap:
+    """Each candidate beside the references of its image, which is ``images[n]`` or else ``n``.
 
     >>> references = [[[0, 1, 2, 3]], [[4, 5]]]
-    >>> cider, matches = overlap([[0, 1, 2, 3], [4, 4]], references, corpus=references)
-    >>> cider.round(2).tolist(), matches.tolist()
-    ([10.0, 0.88], [[4.0, 3.0, 2.0, 1.0], [1.0, 0.0, 0.0, 0.0]])
+    >>> overlap = Overlap([[0, 1, 2, 3], [4, 4]], references)
+    >>> overlap.cider(DocumentFrequencies(Captions(references))).round(2).tolist()
+    [10.0, 0.88]
+    >>> overlap.matches().tolist()
+    [[4.0, 3.0, 2.0, 1.0], [1.0, 0.0, 0.0, 0.0]]
     """
-    parts = list(_parts(candidates, references))
-    ours = Captions([[candidate] for candidate in candidates])
-    theirs = Captions([part.references for part in parts])
-    cider = CiderD(theirs, Captions(corpus))
-    image_of = torch.tensor([part.image for part in parts])
 
-    cider_sums = torch.zeros(len(ours), dtype=torch.float64)
-    matched = torch.zeros(ORDERS, len(ours.tokens), dtype=torch.float64)
-    for chunk in _chunks(parts, candidates):
-        images = image_of[chunk]
-        tokens = ours.padded(images)  # [T, B]
-        # CIDEr-D is a mean over references, so each part counts by its number of them.
-        means = cider(tokens.T[:, None], chunk)[:, 0]
-        cider_sums.index_add_(0, images, means * theirs.counts[chunk])
-        # BLEU clips by whichever reference allows most, in any of the parts.
-        real = tokens != NOTHING
-        where = (ours.starts[images] + torch.arange(len(tokens))[:, None])[real]
-        shares = _matched_shares(tokens, theirs.padded(theirs.of_images(chunk)[0]))[:, real]
-        matched.scatter_reduce_(1, where.expand_as(shares), shares, "amax")
+    def __init__(
+        self, candidates: Sequence[Ids], references: TokenIds, images: Ids | None = None
+    ) -> None:
+        rivals = defaultdict(list)  # candidates of one width share their image's references
+        for number, candidate in enumerate(candidates):
+            rivals[number if images is None else images[number], _width(candidate)].append(number)
+        parts: list[Sequence[Ids]] = []
+        alike: dict[tuple[int, int, int], list[tuple[int, int]]] = defaultdict(list)
+        for (image, width), numbers in rivals.items():
+            for part in _parts(references[image], width):
+                size = width, _width(part[0]), _round_up(len(part))
+                alike[size] += [(number, len(parts)) for number in numbers]
+                parts.append(part)
+        self.ours, self.theirs = Captions([[ids] for ids in candidates]), Captions(parts)
+        self.chunks = [chunk for size, pairs in alike.items() for chunk in _chunks(pairs, *size)]
 
-    matches = torch.zeros(len(ours), ORDERS, dtype=torch.float64)
-    matches.index_add_(0, torch.repeat_interleave(ours.lengths), matched.T[:-1])
-    return cider_sums.numpy() / list(map(len, references)), matches.round().numpy()
+    def cider(self, frequencies: DocumentFrequencies) -> Floats:
+        """Each candidate's CIDEr-D."""
+        cider = TensorCider(self.theirs, frequencies)
+        sums, counts = torch.zeros(2, len(self.ours), dtype=torch.float64)
+        for candidates, parts in self.chunks:
+            # CIDEr-D is a mean over references, so each part counts by its number of them.
+            means = cider(self.ours.padded(candidates).T[:, None], parts)[:, 0]
+            weights = self.theirs.counts[parts].double()
+            sums.index_add_(0, candidates, means * weights)
+            counts.index_add_(0, candidates, weights)
+        return (sums / counts).numpy()
+
+    def matches(self) -> Floats:
+        """Each candidate's clipped n-gram matches, ``[candidates, ORDERS]``."""
+        ours, theirs = self.ours, self.theirs
+        matched = torch.zeros(ORDERS, len(ours.tokens), dtype=torch.float64)
+        for candidates, parts in self.chunks:
+            tokens = ours.padded(candidates)  # [T, B]
+            # BLEU clips by whichever reference allows most, in any of the parts.
+            real = tokens != NOTHING
+            where = (ours.starts[candidates] + torch.arange(len(tokens))[:, None])[real]
+            shares = _matched_shares(tokens, theirs.padded(theirs.of_images(parts)[0]))[:, real]
+            matched.scatter_reduce_(1, where.expand_as(shares), shares, "amax")
+        matches = torch.zeros(len(ours), ORDERS, dtype=torch.float64)
+        matches.index_add_(0, torch.repeat_interleave(ours.lengths), matched.T[:-1])
+        return matches.round().numpy()
 
 
 def _matched_shares(tokens: Tensor, references: Tensor) -> Tensor:
@@ -70,27 +86,24 @@ def _matched_shares(tokens: Tensor, references: Tensor) -> Tensor:
     return (most.double() / occurrences(tokens, tokens).clamp_min(1)).clamp_max_(1)
 
 
-def _parts(candidates: Sequence[Sequence[int]], references: TokenIds) -> Iterator[_Part]:
-    for image, (candidate, captions) in enumerate(zip(candidates, references, strict=True)):
-        left = sorted(captions, key=len, reverse=True)
-        while left:
-            fit = max(1, _WORD_PAIRS_AT_ONCE // (_width(candidate) * _width(left[0])))
-            yield _Part(image, left[:fit])
-            del left[:fit]
+def _parts(references: Sequence[Ids], width: int) -> Iterator[Sequence[Ids]]:
+    """As many of an image's references at a time as fit a chunk, the longest first."""
+    left = sorted(references, key=len, reverse=True)
+    while left:
+        fit = max(1, _WORD_PAIRS_AT_ONCE // (width * _width(left[0])))
+        yield left[:fit]
+        del left[:fit]
 
 
-def _chunks(parts: Sequence[_Part], candidates: Sequence[Sequence[int]]) -> Iterator[Tensor]:
-    """The numbers of the parts, in groups that are alike in size."""
-    alike = defaultdict(list)
-    for number, (image, references) in enumerate(parts):
-        size = _width(candidates[image]), _width(references[0]), _round_up(len(references))
-        alike[size].append(number)
-    for (width, reference_width, count), numbers in alike.items():
-        word_pairs = width * max(width, reference_width * count)
-        yield from torch.tensor(numbers).split(max(1, _WORD_PAIRS_AT_ONCE // word_pairs))
+def _chunks(
+    pairs: list[tuple[int, int]], width: int, reference_width: int, count: int
+) -> Sequence[Tensor]:
+    """The numbers of candidates and of their parts, as ``[2, B]``."""
+    word_pairs = width * max(width, reference_width * count)
+    return torch.from_numpy(np.array(pairs)).T.split(max(1, _WORD_PAIRS_AT_ONCE // word_pairs), 1)
 
 
-def _width(caption: Sequence[int]) -> int:
+def _width(caption: Ids) -> int:
     return _SHORT if len(caption) <= _SHORT else _round_up(len(caption))
 
 

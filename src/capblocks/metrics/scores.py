@@ -1,8 +1,8 @@
 """Scores with their uncertainty, and the paired test between two sets of them."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class Difference(NamedTuple):
     p_value: float  #: two-sided
 
 
-class Scores(Mapping[str, float]):
-    """What `score` returns: a mapping from each metric's name to its unscaled corpus score.
+class Scores(dict[str, float]):
+    """What `score` returns: a dictionary from each metric's name to its unscaled corpus score.
 
     Attributes:
         images: The keys of the images that were scored, in the order of the results.
@@ -40,27 +40,25 @@ class Scores(Mapping[str, float]):
         diagnostics: The generated captions' length, variety and bad endings.
     """
 
-    def __init__(
-        self,
+    images: tuple[Hashable, ...]
+    signature: str
+    diagnostics: Diagnostics
+    _tallies: dict[str, Tally]
+
+    # The constructor stays a dictionary's, because trainers rebuild their metrics with it.
+    @classmethod
+    def of(
+        cls,
         tallies: Mapping[str, Tally],
         *,
         images: Sequence[Hashable],
         signature: str,
         diagnostics: Diagnostics,
-    ) -> None:
-        self._tallies = dict(tallies)
-        self.images = tuple(images)
-        self.signature = signature
-        self.diagnostics = diagnostics
-
-    def __getitem__(self, metric: str) -> float:
-        return self._tallies[metric].overall()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tallies)
-
-    def __len__(self) -> int:
-        return len(self._tallies)
+    ) -> Self:
+        scores = cls({metric: tally.overall() for metric, tally in tallies.items()})
+        scores._tallies, scores.images = dict(tallies), tuple(images)
+        scores.signature, scores.diagnostics = signature, diagnostics
+        return scores
 
     def __repr__(self) -> str:
         return f"Scores({', '.join(f'{metric}={value:.4f}' for metric, value in self.items())})"
@@ -69,7 +67,7 @@ class Scores(Mapping[str, float]):
     def per_image(self) -> dict[Hashable, dict[str, float]]:
         """Each image's own scores, as ``per_image[image][metric]``."""
         table = np.column_stack([tally.per_image() for tally in self._tallies.values()]).tolist()
-        rows = (dict(zip(self, row, strict=True)) for row in table)
+        rows = (dict(zip(self._tallies, row, strict=True)) for row in table)
         return dict(zip(self.images, rows, strict=True))
 
     def intervals(
@@ -85,7 +83,7 @@ class Scores(Mapping[str, float]):
             raise ValueError(f"resamples must be at least 1, got {resamples}")
         count = len(self.images)
         ranks = np.argsort(sorted(range(count), key=lambda i: str(self.images[i])))
-        scores: dict[str, list[Floats]] = {metric: [] for metric in self}
+        scores: dict[str, list[Floats]] = {metric: [] for metric in self._tallies}
         generator = np.random.default_rng(seed)
         at_once = max(1, _WEIGHTS_AT_ONCE // count)
         for done in range(0, resamples, at_once):
@@ -125,7 +123,7 @@ def compare(
     if a.signature != b.signature:
         raise InputError(f"these scores were computed differently: {a.signature}, {b.signature}")
     ours, theirs = a._resampled(resamples, seed), b._resampled(resamples, seed)
-    gaps = {metric: ours[metric] - theirs[metric] for metric in a if metric in b}
+    gaps = {metric: ours[metric] - theirs[metric] for metric in ours if metric in theirs}
     return {
         metric: Difference(a[metric] - b[metric], _interval(gap, confidence), _p_value(gap))
         for metric, gap in gaps.items()

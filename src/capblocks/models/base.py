@@ -12,9 +12,10 @@ from capblocks.blocks.factory import Device
 from capblocks.decoding.teacher_forcing import teacher_force
 from capblocks.errors import InputError
 from capblocks.models.publishing import push
-from capblocks.models.storage import MODEL, load_weights, read_model, write_model
+from capblocks.models.storage import MODEL, read_model, write_model
 from capblocks.outputs import check_output
 from capblocks.text import Vocabulary
+from capblocks.weights import load_weights
 
 
 class CaptionModel(nn.Module, ABC):

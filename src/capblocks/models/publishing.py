@@ -4,9 +4,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from capblocks.models.storage import CONFIG, MODEL
+from capblocks.models.storage import MODEL
 from capblocks.outputs import check_output
 from capblocks.provenance import EXTERNAL
+from capblocks.weights import CONFIG
 
 _CARD = "README.md"
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from capblocks.errors import InputError
 from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
 from capblocks.outputs import Kind
 from capblocks.text import Vocabulary
+from capblocks.weights import CONFIG, WEIGHTS, load_weights, read_weights, weight_bytes
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 VOCABULARY, PREPROCESSING = "vocab.json", "preprocessor_config.json"
 _FILES = CONFIG, WEIGHTS, VOCABULARY, PREPROCESSING
 MODEL = Kind("a model", lambda folder: describes(folder / CONFIG, "model"), _FILES)
@@ -25,40 +25,6 @@ def arguments_of(model: Any) -> dict[str, Any]:
     """Those of its constructor, as far as they are known. An ensemble has only a ``config``."""
     found = getattr(model, "constructor_arguments", getattr(model, "config", None))
     return found if isinstance(found, dict) else {}
-
-
-def weight_bytes(weights: dict[str, Tensor]) -> bytes:
-    from safetensors.torch import save
-
-    if others := [name for name, x in weights.items() if not isinstance(x, Tensor)]:
-        raise InputError(f"{others[0]} is not a tensor; save a model before you quantize it")
-    # Copies, because safetensors refuses tied weights.
-    copies = {name: tensor.cpu().contiguous().clone() for name, tensor in weights.items()}
-    return save(copies, metadata={"format": "pt"})
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    from safetensors import SafetensorError
-    from safetensors.torch import load
-
-    try:
-        return load(path.read_bytes())
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"can't read {path}: {error}") from error
-
-
-def save_weights(module: nn.Module, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    with replacing(folder / WEIGHTS) as draft:
-        draft.write_bytes(weight_bytes(module.state_dict()))
-
-
-def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """Take on each weight's values and type. Assigning them would untie tied weights."""
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        if name in weights:
-            tensor.data = tensor.data.to(weights[name].dtype)
-    model.load_state_dict(weights, strict=True)
 
 
 def write_model(model: nn.Module, folder: Path) -> None:

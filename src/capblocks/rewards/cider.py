@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from capblocks.metrics.cider import CiderD
+from capblocks.metrics.frequencies import DocumentFrequencies
 from capblocks.metrics.references import NOTHING, Captions, TokenIds
-from capblocks.rewards.protocol import checked_image_index
+from capblocks.metrics.tensor_cider import TensorCider
+from capblocks.rewards.protocol import checked_image_index, refuse_texts
 from capblocks.tokens import EOS, caption_mask
 
 
@@ -22,6 +23,7 @@ class CiderDReward(nn.Module):
     EOS counts as a word in candidates, references and frequencies, so a caption earns reward for
     ending where people's do; one cut off at the length limit has none. What follows a candidate's
     first EOS is ignored. Frequencies are fixed at construction, with one document an image.
+    For strings, or a language model's subwords, use :class:`~capblocks.metrics.CiderD`.
 
     Args:
         references: ``references[i][j]`` holds the ids of image i's caption j, whole and without
@@ -50,9 +52,10 @@ class CiderDReward(nn.Module):
     ) -> None:
         super().__init__()
         self.eos, self.unk = eos, unk
-        self.cider = CiderD(
-            Captions(references, eos=eos), None if corpus is None else Captions(corpus, eos=eos)
-        )
+        refuse_texts(references)
+        captions = Captions(references, eos=eos)
+        documents = captions if corpus is None else Captions(corpus, eos=eos)
+        self.cider = TensorCider(captions, DocumentFrequencies(documents))
         # Unknown words in a candidate become an id that nothing else has.
         self.unmatched = max(
             int(self.cider.references.tokens.max()) + 1, self.cider.frequencies.unseen

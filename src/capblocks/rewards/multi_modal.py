@@ -1,11 +1,15 @@
 """A weighted sum of two rewards."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from capblocks.losses.grpo import group_advantages
+from capblocks.ops.masked import wide_dtype
 from capblocks.ops.shapes import check_shape
-from capblocks.rewards.protocol import Reward
 
 
 class RewardTerms(NamedTuple):
@@ -19,16 +23,21 @@ class MultiModalReward(nn.Module):
 
     .. math:: r(\omega, I) = \alpha\, r_l(\omega) + (1 - \alpha)\, r_v(\omega, I)
 
+    Both terms are given the captions, as ids or as strings. The language term is also given the
+    second argument, and the vision term the third, or the second if there is no third.
+
     Args:
-        language: Any reward; CIDEr-D in the paper.
-        vision: Any reward; an embedding network's cosine in the paper, or your own CLIP score.
+        language: Any reward or text scorer; CIDEr-D in the paper.
+        vision: The same; an embedding network's cosine in the paper.
         alpha: The weight of the language term.
+        standardize: Mix each term's :func:`~capblocks.group_advantages`, so that ``alpha`` is its
+            share however small its spread. Among strings, a group is those with equal references.
 
     Shapes:
-        tokens ``[B, G, T]``, image_index ``[B]`` -> ``[B, G]``
+        tokens ``[B, G, T]``, image_index ``[B]``, and perhaps features ``[B, N, D]`` -> ``[B, G]``;
+        or N strings, their references and their photos -> ``[N]``
 
     Example:
-        >>> import torch
         >>> from capblocks import CiderDReward
         >>> cider = CiderDReward([[[4, 5, 6, 7]], [[8, 9]]], eos=2)
         >>> def my_clip_score(tokens, image_index):
@@ -38,18 +47,53 @@ class MultiModalReward(nn.Module):
         RewardTerms(total=tensor([[7.1500]]), language=tensor([[10.]]), vision=tensor([[0.5000]]))
     """
 
-    def __init__(self, language: Reward, vision: Reward, alpha: float = 0.7) -> None:
+    def __init__(
+        self,
+        language: Callable[[Any, Any], Any],
+        vision: Callable[[Any, Any], Any],
+        alpha: float = 0.7,
+        *,
+        standardize: bool = False,
+    ) -> None:
         super().__init__()
         if not 0 <= alpha <= 1:
             raise ValueError(f"alpha must be between 0 and 1, got {alpha}")
         self.language, self.vision, self.alpha = language, vision, alpha
+        self.standardize = standardize
 
-    def terms(self, tokens: Tensor, image_index: Tensor) -> RewardTerms:
+    def terms(
+        self, tokens: Tensor | Sequence[str], image_index: Any, images: Any = None
+    ) -> RewardTerms:
         """The reward together with its two terms."""
-        language, vision = self.language(tokens, image_index), self.vision(tokens, image_index)
-        check_shape("the language reward", language, *tokens.shape[:2])
-        check_shape("the vision reward", vision, *tokens.shape[:2])
-        return RewardTerms(self.alpha * language + (1 - self.alpha) * vision, language, vision)
+        if images is None and getattr(self.vision, "compares_with", None) == "photos":
+            raise TypeError("this reward takes candidates, their references and their photos")
+        language = torch.as_tensor(self.language(tokens, image_index))
+        vision = self.vision(tokens, image_index if images is None else images)
+        vision = torch.as_tensor(vision, device=language.device)
+        shape = tokens.shape[:2] if isinstance(tokens, Tensor) else [len(tokens)]
+        check_shape("the language reward", language, *shape)
+        check_shape("the vision reward", vision, *shape)
+        return RewardTerms(self.mixed(language, vision, image_index), language, vision)
 
-    def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:
-        return self.terms(tokens, image_index).total
+    def mixed(self, language: Tensor, vision: Tensor, references: Any) -> Tensor:
+        """The total of terms that have been computed. Only those of strings need references."""
+        if self.standardize:
+            language, vision = (_standardized(term, references) for term in (language, vision))
+        return self.alpha * language + (1 - self.alpha) * vision
+
+    def forward(
+        self, tokens: Tensor | Sequence[str], image_index: Any, images: Any = None
+    ) -> Tensor:
+        return self.terms(tokens, image_index, images).total
+
+
+def _standardized(term: Tensor, references: Any) -> Tensor:
+    if term.ndim == 2:
+        return group_advantages(term)
+    groups, result = defaultdict(list), torch.zeros_like(term, dtype=wide_dtype(term))
+    for number, captions in enumerate(references):
+        groups[captions if isinstance(captions, str) else tuple(captions)].append(number)
+    for numbers in groups.values():
+        if len(numbers) > 1:  # one alone is its own mean
+            result[numbers] = group_advantages(term[numbers][None])[0]
+    return result

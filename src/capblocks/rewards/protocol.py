@@ -1,6 +1,6 @@
 """What counts as a reward."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -14,8 +14,19 @@ class Reward(Protocol):
     def __call__(self, tokens: Tensor, image_index: Tensor, /) -> Tensor: ...
 
 
+def refuse_texts(captions: Any) -> None:
+    while isinstance(captions, list | tuple) and captions:
+        captions = captions[0]
+    if isinstance(captions, str):
+        raise TypeError(
+            "this reward takes token ids; to score strings, use capblocks.metrics.CiderD or "
+            "capblocks.metrics.ImageTextScore"
+        )
+
+
 def checked_image_index(tokens: Tensor, image_index: Tensor, images: int) -> Tensor:
     """Check a reward's arguments, and put the index on the tokens' device."""
+    refuse_texts(tokens)
     check_shape("tokens", tokens, "B", "G", "T")
     check_shape("image_index", image_index, tokens.shape[0])
     if tokens.is_floating_point():

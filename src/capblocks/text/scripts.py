@@ -1,6 +1,6 @@
 """Tokens of text in any script, including those that the COCO evaluation can't cut into words."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import regex
 
@@ -70,6 +70,21 @@ def named_tokenizer(name: str) -> Split:
     if name not in TOKENIZERS:
         raise InputError(f"there is no tokenizer {name!r}; choose from {', '.join(TOKENIZERS)}")
     return TOKENIZERS[name]
+
+
+def splitter(tokenizer: str | Split) -> Split:
+    """One of ours by its name, or a user's function with its results checked."""
+    if isinstance(tokenizer, str):
+        return named_tokenizer(tokenizer)
+
+    def split(text: str) -> list[str]:
+        # As sacrebleu's tokenizers do, it may give one text with spaces between the words.
+        words = cut if isinstance(cut := tokenizer(text), str) else list(cut)
+        if isinstance(cut, Mapping) or not all(isinstance(word, str) for word in words):
+            raise InputError(f"the tokenizer must give a text's words, got {cut!r:.80}")
+        return (words if isinstance(words, str) else " ".join(words)).split()
+
+    return split
 
 
 def suited_tokenizer(captions: Iterable[str]) -> str:

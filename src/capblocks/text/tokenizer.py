@@ -59,7 +59,9 @@ def tokenize(caption: str) -> list[str]:
     """
     words, end = _ordinary_words(text := _as_a_line(caption), 0)
     is_whole = end == len(text)  # as nearly every caption is
-    return words if is_whole else [word for run, _, _ in _runs(caption) for word in run]
+    return (
+        words if is_whole else words + [word for run, _, _ in _runs(caption, end) for word in run]
+    )
 
 
 def tokenize_with_spans(caption: str) -> Iterator[Span]:
@@ -79,9 +81,9 @@ def _as_a_line(caption: str) -> str:
     return (caption if caption.isprintable() else _LINE_BREAK.sub(" ", caption)) + _END
 
 
-def _runs(caption: str) -> Iterator[tuple[list[str], int, int]]:
+def _runs(caption: str, position: int = 0) -> Iterator[tuple[list[str], int, int]]:
     text = _as_a_line(caption)
-    simplified, position = simplify(text), 0
+    simplified = simplify(text)
     while position < len(text):
         words, end = _ordinary_words(text, position)
         if end == position:

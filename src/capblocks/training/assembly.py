@@ -14,9 +14,9 @@ from capblocks.errors import InputError
 from capblocks.files import digest, read_json
 from capblocks.inference.loading import load_model
 from capblocks.inference.sources import check_same_extractors, check_width
-from capblocks.models.storage import weight_bytes
 from capblocks.text import Vocabulary
 from capblocks.training.corpus import Corpus
+from capblocks.weights import weight_bytes
 
 
 def load_word_vectors(model: Any, path: Path) -> str:

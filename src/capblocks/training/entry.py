@@ -12,6 +12,8 @@ from capblocks.data.examples import Examples
 from capblocks.data.prepared import PreparedDataset, Split
 from capblocks.errors import InputError
 from capblocks.files import digest
+from capblocks.metrics.image_text import DEFAULT_JUDGE, ImageTextScore
+from capblocks.rewards.multi_modal import MultiModalReward
 from capblocks.rewards.protocol import Reward
 from capblocks.settings import check_names
 from capblocks.text import Vocabulary
@@ -37,7 +39,7 @@ from capblocks.training.loop import Loop
 from capblocks.training.phases import Phases
 from capblocks.training.plan import Event
 from capblocks.training.recipe import Recipe
-from capblocks.training.rewards import language_reward, reward_identity
+from capblocks.training.rewards import for_tokens, language_reward, reward_identity
 from capblocks.training.run import Run, earlier_run, is_version_1
 from capblocks.training.team import Team
 
@@ -57,8 +59,10 @@ def train(
     tokenizer: Any = None,
     word_vectors: str | Path | None = None,
     word_classes: str | Path | Mapping[str, Any] | None = None,
-    reward: str | Reward | None = None,
+    reward: str | Callable[..., Any] | None = None,
     make_reward: Callable[[Reward, Vocabulary], Reward] | None = None,
+    photos: str | Path | Sequence[Any] | None = None,
+    judge: str | Path | None = None,
     optimizer: Any = None,
     device: torch.device | str | None = None,
     workers: int = 0,
@@ -89,10 +93,15 @@ def train(
         word_vectors: A GloVe file to start the triplet encoder from.
         word_classes: ``{"entities": [...], "interactions": [...]}`` or a JSON file of that, for
             the attention losses.
-        reward: ``"cider"``, ``"multi-modal"``, or any :class:`~capblocks.Reward`. Its
+        reward: ``"cider"``, ``"multi-modal"`` or ``"image-text"``; a text scorer, or a
+            :class:`~capblocks.MultiModalReward` of them; or any :class:`~capblocks.Reward`, whose
             ``image_index`` counts the items of the training split.
         make_reward: In place of ``reward``, a function that is given the training captions'
             CIDEr-D reward and the vocabulary, and returns the reward to use.
+        photos: For a reward that looks at them: the folder or dataset that holds the training
+            photos, or a list of them in the training split's order.
+        judge: The model of the ``"image-text"`` reward, for an
+            :class:`~capblocks.metrics.ImageTextScore`.
         settings: Changes to the preset's :class:`Recipe`.
     """
     model = resolved("aoanet" if model is None and start_from is None else model)
@@ -114,6 +123,10 @@ def train(
         raise InputError(
             "word classes serve only the attention losses; set attention_weight above 0"
         )
+    if judge is not None and recipe.reward != "image-text":
+        raise InputError("a judge serves only the image-text reward (--reward image-text)")
+    if photos is not None and recipe.reward != "image-text" and not (make_reward or reward):
+        raise InputError("photos serve only the image-text reward, or a reward of your own")
     classes = None if word_classes is None else read_word_classes(word_classes)
     train_split, val_split = _splits(data)
     prepared = train_split.dataset if isinstance(train_split, Split) else None
@@ -160,7 +173,15 @@ def train(
         **recipe.identity(),
     }
     own: Any = make_reward(language_reward(corpus), corpus.vocabulary) if make_reward else reward
+    if recipe.reward == "image-text":
+        vision = ImageTextScore(
+            judge or DEFAULT_JUDGE, device=team.device, precision=recipe.precision
+        )
+        own = MultiModalReward(
+            language_reward(corpus), vision, recipe.alpha, standardize=recipe.standardize
+        )
     if make_reward or own is not None:
+        own = for_tokens(own, corpus, photos)
         identity |= reward_identity(own, corpus, team.device, earlier)
     run = Run(Path(out), identity, team, trackers, recipe.tensorboard)
     loop = Loop(team, run, recipe, workers, callbacks, progress)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from capblocks.blocks.embedding_network import VisualSemanticEmbedding
+from capblocks.blocks.embedding_network import VisualSemanticEmbedding, write_network
 from capblocks.data.prefetch import wants_static_shapes
 from capblocks.inference import Decoding
 from capblocks.inference.batches import BatchDecoder
@@ -59,7 +59,8 @@ class Phases:
             loop.run.keep("xe-model", self.model, save_captioner)
         reward = language_reward(self.corpus) if self.reward is None else self.reward
         if "embedding" in names:
-            reward = MultiModalReward(reward, self._vision_reward(), self.recipe.alpha)
+            vision, recipe = self._vision_reward(), self.recipe
+            reward = MultiModalReward(reward, vision, recipe.alpha, standardize=recipe.standardize)
         if not loop.is_stopped:
             self._self_critical(reward)
 
@@ -113,6 +114,7 @@ class Phases:
             {"whole": True},  # the hinge loss needs all of the batch's negatives at once
             module=network,
             saved_as="embedding",
+            save=write_network,
             validate=None if val is None else partial(recalls, corpus=val),
         )
         if not (loop.run.has_begun("scst") or loop.is_stopped):

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 from torch import Tensor, nn
 
 from capblocks.hardware import Precision
-from capblocks.models.storage import save_weights
 from capblocks.settings import Amount, Count, CountOrZero, Share, check_fields
+from capblocks.weights import save_weights
 
 _MAY_CHANGE = {"accumulate", "checkpoint_seconds", "tensorboard"}
 

@@ -41,8 +41,12 @@ class Recipe(LoopSettings):
     scst_epochs: CountOrZero = 1
     scst_batch_size: Count = 32
     scst_rate: Amount = 5e-5
-    reward: Literal["cider", "multi-modal"] = "cider"
+    reward: Literal["cider", "multi-modal", "image-text"] = "cider"
+    """The last two add a vision term: an embedding network's, or a pretrained judge's."""
     alpha: Share = 0.7
+    standardize: bool = False
+    """Whether the two terms are standardised within each image's samples before they are mixed.
+    For ``"image-text"``, whose cosines hardly vary beside CIDEr-D, the default is True."""
     samples: Count = 5
     baseline: Baseline = "leave-one-out"
     temperature: Annotated[Amount, Field(gt=0)] = 0.5
@@ -80,7 +84,8 @@ class Recipe(LoopSettings):
             base = _TINY
         else:
             base = {None: {}, "context-aware": _CONTEXT_AWARE_SMALL}.get(model, _SMALL)
-        chosen = {**USUAL, "max_length": None, **base, **settings}
+        standardize = settings.get("reward") == "image-text"
+        chosen = {**USUAL, "max_length": None, "standardize": standardize, **base, **settings}
         decoding = {name: chosen.pop(name) for name in SAVED_WITH_A_MODEL if name in chosen}
         return cls(**chosen, decoding=Decoding(**decoding))
 

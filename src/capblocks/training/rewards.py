@@ -1,18 +1,25 @@
 """The rewards of a run: CIDEr-D for whichever tokens a model writes, and the user's own."""
 
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from capblocks.data.examples import caption_texts, collate_captions, example_at
+from capblocks.data.examples import caption_texts, example_at
+from capblocks.data.photo_folder import photos_of
+from capblocks.data.prepared import Split
+from capblocks.data.readers import CaptionedImage
 from capblocks.errors import InputError
-from capblocks.metrics.references import NOTHING
+from capblocks.metrics import CiderD
 from capblocks.rewards.cider import CiderDReward
-from capblocks.text import Vocabulary
-from capblocks.text.scripts import named_tokenizer, suited_tokenizer
+from capblocks.rewards.multi_modal import MultiModalReward
+from capblocks.rewards.protocol import Reward
+from capblocks.rewards.text import TextReward
+from capblocks.settings import check_names
 from capblocks.text.subwords import Subwords
 from capblocks.tokens import EOS
 from capblocks.training.corpus import Corpus
@@ -20,11 +27,48 @@ from capblocks.training.identity import steady
 from capblocks.training.objectives import reward_terms
 
 
-def language_reward(corpus: Corpus) -> nn.Module:
+def language_reward(corpus: Corpus) -> Reward:
     """CIDEr-D on the tokens that the reported score counts. Ours are those tokens already."""
     if isinstance(corpus.vocabulary.tokenizer, Subwords):
-        return _RecutReward(corpus)
+        texts = _references(corpus)
+        return TextReward(CiderD(texts, count_endings=True), texts, corpus.vocabulary.decode)
     return CiderDReward(corpus.references, EOS)
+
+
+def for_tokens(reward: Any, corpus: Corpus, photos: Any) -> Any:
+    """The same reward, with each text scorer in it given the training images' targets."""
+    if isinstance(reward, MultiModalReward):
+        language, vision = (for_tokens(x, corpus, photos) for x in (reward.language, reward.vision))
+        if (language, vision) == (reward.language, reward.vision):
+            return reward
+        return MultiModalReward(language, vision, reward.alpha, standardize=reward.standardize)
+    if (needs := getattr(reward, "compares_with", None)) is None:
+        return reward
+    check_names([needs], ["references", "photos"], "compares_with")
+    targets = _references(corpus) if needs == "references" else _photos(corpus, photos)
+    return TextReward(reward, targets, corpus.vocabulary.decode)
+
+
+def _references(corpus: Corpus) -> list[list[str]]:
+    examples = (example_at(corpus.examples, index) for index in range(len(corpus)))
+    return [caption_texts(example, corpus.vocabulary) for example in examples]
+
+
+def _photos(corpus: Corpus, photos: Any) -> Any:
+    if photos is None:
+        raise InputError("this reward looks at the training photos; say where they are (--photos)")
+    if not isinstance(photos, str | Path):
+        if len(photos) != len(corpus):
+            raise InputError(
+                f"there are {len(corpus):,} training images and {len(photos):,} photos"
+            )
+        return photos
+    if isinstance(split := corpus.examples, Split):
+        records = (split.dataset.records[row] for row in split.rows)
+        names = [(record["id"], record["file_name"]) for record in records]
+    else:
+        names = [(example_at(split, index).id, None) for index in range(len(corpus))]
+    return photos_of([CaptionedImage(*name, (), None) for name in names], Path(photos))
 
 
 def reward_identity(
@@ -40,7 +84,8 @@ def reward_identity(
     tokens = torch.stack([captions[:, 0], captions[:, 0].roll(1, 0)], 1).to(device)
     if isinstance(reward, nn.Module):
         reward.to(device)
-    scores = steady(lambda: reward_terms(reward, tokens, index.to(device))["reward"].tolist())
+    terms = partial(reward_terms, reward, tokens, index.to(device))
+    scores = steady(lambda: [term.tolist() for term in terms().values()])
     was = earlier.get("reward's first scores")
     # Devices round differently, and a reward that draws its own random numbers has only its name.
     if not (was and scores) or (
@@ -49,26 +94,3 @@ def reward_identity(
         scores = was if earlier else scores
     name = getattr(reward, "__name__", type(reward).__name__)
     return {"reward": f"your own {name}", "reward's first scores": scores}
-
-
-class _RecutReward(nn.Module):
-    """Writes subwords out as text, and cuts that again as the metric does."""
-
-    def __init__(self, corpus: Corpus) -> None:
-        super().__init__()
-        examples = (example_at(corpus.examples, index) for index in range(len(corpus)))
-        texts = [caption_texts(example, corpus.vocabulary) for example in examples]
-        split = named_tokenizer(suited_tokenizer(text for each in texts for text in each))
-        references = [list(map(split, each)) for each in texts]
-        self.subwords, self.split = corpus.vocabulary, split
-        self.words = Vocabulary.build((words for each in references for words in each), min_count=1)
-        self.cider = CiderDReward(self.words.encode_references(references), EOS)
-
-    def forward(self, tokens: Tensor, image_index: Tensor) -> Tensor:
-        texts = self.subwords.decode(tokens)
-        words = collate_captions(
-            self.words.encode_references(map(self.split, row) for row in texts)
-        )
-        # A caption that was cut off at the limit has no EOS, and mustn't be given one.
-        unended = ~(tokens == EOS).any(-1, keepdim=True).cpu() & ((words == EOS).cumsum(-1) > 0)
-        return self.cider(torch.where(unended, NOTHING, words).to(tokens.device), image_index)

@@ -13,12 +13,12 @@ from torch import nn
 
 from capblocks.errors import InputError
 from capblocks.files import describes, read_json, read_versioned, replacing, versioned, write_json
-from capblocks.models.storage import WEIGHTS, read_weights
 from capblocks.outputs import VISIBLE, Kind, check_output, claimed
 from capblocks.training.learner import Learner
 from capblocks.training.plan import Phase
 from capblocks.training.team import Team
 from capblocks.training.tracking import Trackers
+from capblocks.weights import WEIGHTS, read_weights
 
 DESCRIPTION, HISTORY, CHECKPOINT = "run.json", "history.json", "checkpoint.pt"
 RUN = Kind("a run", lambda folder: describes(folder / DESCRIPTION, "run"), VISIBLE)

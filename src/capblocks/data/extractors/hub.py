@@ -1,6 +1,7 @@
 """Loading a Hugging Face vision model, and recording exactly which one it is."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from capblocks.provenance import Source
 _GRID = 8
 _DETECTOR_SIZE, _REGIONS = 384, 36
 _SETTINGS = "config.json", "preprocessor_config.json", "processor_config.json"
+_TOKENIZER = "*token*.json", "vocab.*", "merges.txt", "*.model"
 # In the order that transformers prefers them.
 _WEIGHTS = (
     ("model.safetensors", "model-*.safetensors"),
@@ -63,19 +65,38 @@ def load(
                 f"the weights or settings in {name} have changed since it gave the features that "
                 "the model was trained on; restore them, or prepare and train again"
             )
-        model, report = getattr(transformers, auto_class).from_pretrained(
-            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-    # The pooler isn't used; any other missing weight would make the features random.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        raise InputError(f"{name} lacks {len(missing)} weights, as {missing[0]}")
+        model = _whole(getattr(transformers, auto_class), folder, name, unused="pooler")
     model = getattr(model, "vision_model", model).eval()
     if "pixel_values" not in inspect.signature(model.forward).parameters:
         raise InputError(f"{name} is not a vision model")
     return model, pixels
 
 
-def _folder(name: str, revision: str | None = None, **hub: Any) -> Path:
+def load_image_text(name: str, progress: bool, hub: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """A model that embeds both photos and texts, with its image processor and its tokenizer."""
+    with _loading(name, progress) as transformers:
+        folder = _folder(name, also=_TOKENIZER, **hub)
+        model = _whole(transformers.AutoModel, folder, name)
+        if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
+            raise InputError(f"{name} doesn't embed both photos and texts, as CLIP and SigLIP do")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # Given no files, transformers makes a tokenizer that knows no word.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+            raise InputError(f"{name} has no tokenizer; save the model's processor beside it")
+        return model.eval(), _processor(transformers, folder), tokenizer
+
+
+def _whole(auto_class: Any, folder: Path, name: str, unused: str | None = None) -> Any:
+    """A missing weight would make the model's outputs random."""
+    model, report = auto_class.from_pretrained(
+        folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(key for key in report["missing_keys"] if not (unused and unused in key)):
+        raise InputError(f"{name} lacks {len(missing)} weights, as {missing[0]}")
+    return model
+
+
+def _folder(name: str, revision: str | None = None, also: tuple[str, ...] = (), **hub: Any) -> Path:
     if Path(name).is_dir():
         return Path(name)
     if Path(name).is_absolute() or name.startswith("."):
@@ -83,7 +104,7 @@ def _folder(name: str, revision: str | None = None, **hub: Any) -> Path:
     from huggingface_hub import snapshot_download
 
     for patterns in _WEIGHTS:
-        wanted = [*_SETTINGS, *patterns, f"{patterns[0]}.index.json"]
+        wanted = [*_SETTINGS, *also, *patterns, f"{patterns[0]}.index.json"]
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted, **hub))
         if _weights(folder):
             break
@@ -125,9 +146,10 @@ def _loading(name: str, progress: bool) -> Iterator[Any]:
     except (ImportError, OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
         if isinstance(error, ImportError) or "torchvision" in reason:
+            extra = "backbones" if re.search("(?i)sentencepiece|protobuf", reason) else "timm"
             raise MissingExtraError(
                 f"{name} needs more packages ({' '.join(reason.split()[:12])}…); "
-                "from your capblocks checkout, run: pip install '.[timm]'"
+                f"from your capblocks checkout, run: pip install '.[{extra}]'"
             ) from error
         raise InputError(f"can't load the vision model {name}: {reason}") from error
     finally:

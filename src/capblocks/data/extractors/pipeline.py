@@ -22,14 +22,12 @@ from capblocks.data.extractors.shapes import ShapeFinder
 from capblocks.data.readers import Triplet, open_photo
 from capblocks.data.readers.photos import Photo, photo_name, shrunk
 from capblocks.errors import InputError
-from capblocks.hardware import pick_device
+from capblocks.hardware import photos_at_once, pick_device
 from capblocks.provenance import Source
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 
 _LONGEST_SIDE = 1333  # what detectors take at most; shrinking early keeps a batch small
-_PHOTOS_AT_ONCE = {"cpu": 8}
-_PHOTOS_AT_ONCE_ON_A_GPU = 64
 _NOTHING = Extracted(np.empty((0, 0), np.float16))
 
 
@@ -60,8 +58,7 @@ class PhotoPipeline:
         progress: bool = True,
     ) -> None:
         self.device, self.progress, self.hub = pick_device(device), progress, hub or {}
-        usual = _PHOTOS_AT_ONCE.get(self.device.type, _PHOTOS_AT_ONCE_ON_A_GPU)
-        self.batch_size = batch_size or usual
+        self.batch_size = batch_size or photos_at_once(self.device)
         self.gives_triplets = triplets is not None
         # Features come from the first of these, and triplets from the last.
         sources = [features] if triplets == features else [features, triplets]

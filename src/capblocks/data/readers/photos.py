@@ -17,6 +17,7 @@ from capblocks.data.readers.files import reading
 from capblocks.data.readers.keys import PHOTO_SUFFIXES
 from capblocks.data.readers.limits import MAX_PHOTO_PIXELS
 from capblocks.errors import InputError
+from capblocks.files import bytes_digest
 
 # What Pillow's decoders raise on damaged data.
 _DECODING_ERRORS = OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error
@@ -53,6 +54,11 @@ def open_photo(path: Any) -> Image.Image:
         except _DECODING_ERRORS as error:
             reason = " ".join(str(error).split())
             raise InputError(f"{name}: the photo can't be decoded ({reason})") from error
+
+
+def photo_digest(photo: Photo) -> str:
+    with reading(photo):
+        return bytes_digest(photo.read_bytes())
 
 
 def photo_name(photo: Any) -> str:
