@@ -10,7 +10,13 @@ EXTERNAL: Source = {"kind": "external"}  # made by something that capblocks can'
 # What a backbone's processor makes of these shows its scale, its offset and its order of channels.
 TEST_COLOURS = (0, 0, 0), (255, 128, 64)
 
-_WHERE_AND_HOW = "name", "revision", "precision", "colours"
+_WHERE_AND_HOW = (
+    "name",
+    "revision",
+    "precision",
+    "colours",
+    "inventory",
+)  # "phrases" stands for that
 
 
 def identity(source: Source | None) -> Source | None:
@@ -39,4 +45,5 @@ def described(source: Source) -> str:
     if "name" not in source:
         return f"the {source.get('kind')} extractor"
     details = f"digest {source['digest']}" if "digest" in source else "as format version 1 ran it"
+    details += f", inventory {source['phrases']}" if "phrases" in source else ""
     return f"the {source['kind']} model {source['name']} ({details})"

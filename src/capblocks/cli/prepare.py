@@ -27,6 +27,13 @@ def prepare(
     detector: Annotated[
         str | None, Option(help="A detector for spatial triplets, as facebook/detr-resnet-50.")
     ] = None,
+    scene_graphs: Annotated[
+        str | None,
+        Option(help="A model that ranks triplets, as google/siglip-base-patch16-224."),
+    ] = None,
+    inventory: Annotated[
+        Path | None, Option(help="Scene graphs whose triplets it ranks.  [default: the captions']")
+    ] = None,
     column: Column = None,
     join: Join = "auto",
     device: Device = None,
@@ -48,6 +55,8 @@ def prepare(
         triplets=triplets,
         triplet_labels=triplet_labels,
         detector=detector,
+        scene_graphs=scene_graphs,
+        inventory=inventory,
         columns=assignments("--column", column),
         join=join,
         device=device,

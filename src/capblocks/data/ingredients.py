@@ -113,7 +113,7 @@ class Ingredients:
         if sources[1]:
             table = TripletTable(len(self.images))
             for place, entry in enumerate(stored):
-                table.put(place, entry.triplets)
+                table.put(place, entry.triplets or ())
         for place, regions in self.read_features():
             stored[place] = store.append(regions, f"{self.features}: {self.images[place].id}")
         return stored, table
@@ -182,4 +182,4 @@ class Ingredients:
 
 
 def _only_triplets(found: Extracted) -> Extracted:
-    return Extracted(found.features[:0], triplets=found.triplets)
+    return Extracted(found.features[:0], triplets=found.triplets, vector=found.vector)

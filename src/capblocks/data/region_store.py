@@ -23,6 +23,7 @@ class Stored(NamedTuple):
     regions: int
     labels: Any
     triplets: Any
+    vector: str | None = None
 
 
 def is_journal(path: Path) -> bool:
@@ -93,7 +94,8 @@ class RegionStore:
         self._features.write(features.astype(self.dtype, copy=False).tobytes())
         self._boxes.write(boxes.astype(np.float32, copy=False).tobytes())
         self.rows += len(features)
-        return Stored(self.rows - len(features), len(features), found.labels, found.triplets)
+        start = self.rows - len(features)
+        return Stored(start, len(features), found.labels, found.triplets, found.vector)
 
     def _commit(self) -> None:
         for file in self._features, self._boxes:

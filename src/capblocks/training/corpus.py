@@ -101,7 +101,7 @@ class Corpus:
         if self.labels is None:
             raise InputError(
                 "this model needs triplets and the data has none; "
-                "prepare it with --triplets or --detector"
+                "prepare it with --scene-graphs, --triplets or --detector"
             )
         known = known or Vocabulary((), "ptb" if self.vocabulary.tokenizer == "ptb" else "unicode")
         return known.extended([label_words(x, known.tokenizer) for x in self.labels], min_count=1)

@@ -1,5 +1,6 @@
 """Grid features and detections from Hugging Face vision models."""
 
+from functools import cached_property
 from math import isqrt
 from typing import Any
 
@@ -8,7 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capblocks.data.extractors.hub import load
+from capblocks.data.extractors.hub import load, vision_part
+from capblocks.data.extractors.image_text import unit_vectors
+from capblocks.data.extractors.inventory import Inventory, packed
 from capblocks.data.extractors.protocol import Extracted
 from capblocks.data.extractors.spatial import spatial_triplets
 from capblocks.data.readers.features.regions import grid_boxes
@@ -28,13 +31,17 @@ class _HubExtractor:
     ) -> None:
         self.settings, self.device = settings, device
         model, self.read = load(settings, self.auto_class, progress, hub)
-        self.model = model.to(device)
+        self.model = vision_part(model).to(device)
+        self.forward = self._forward_of(model)
+
+    def _forward_of(self, whole: Any) -> Any:
+        return self.model
 
     @torch.inference_mode()
     def run(self, pixels: list[Tensor], **options: Any) -> Any:
         batch = torch.stack(pixels).to(self.device, memory_format=torch.channels_last)
         with autocast(self.device, backbone_precision(self.device, self.settings.get("precision"))):
-            return self.model(pixel_values=batch, **options)
+            return self.forward(pixel_values=batch, **options)
 
 
 def _stored(features: Tensor) -> np.ndarray:
@@ -47,7 +54,10 @@ class GridBackbone(_HubExtractor):
     auto_class = "AutoModel"
 
     def __call__(self, pixels: list[Tensor]) -> list[Extracted]:
-        hidden = self.run(pixels, **self._unmasked(len(pixels))).last_hidden_state.float()
+        return self.grids(self.run(pixels, **self._unmasked(len(pixels))))
+
+    def grids(self, output: Any) -> list[Extracted]:
+        hidden = output.last_hidden_state.float()
         grids = self._channels_first(hidden) if hidden.ndim == 4 else self._patches(hidden)
         rows, columns = (min(self.settings["grid"], side) for side in grids.shape[2:])
         grids = grids.cpu() if grids.is_mps else grids  # Apple's GPUs can't pool unevenly
@@ -86,6 +96,29 @@ class GridBackbone(_HubExtractor):
         if not 0 <= tokens - rows * columns <= _MOST_SPECIAL_TOKENS:
             raise InputError(f"{self.settings['name']} gives {tokens} tokens, which make no grid")
         return hidden[:, -rows * columns :].mT.unflatten(2, (rows, columns))
+
+
+class SceneGraphRanker(GridBackbone):
+    """From one pass of a model such as SigLIP: its grid, the photo's vector and its triplets."""
+
+    def _forward_of(self, whole: Any) -> Any:
+        for name, part in whole.named_children():
+            if name != "text_model":
+                part.to(self.device)
+        return whole.get_image_features
+
+    @cached_property
+    def inventory(self) -> Inventory | None:
+        """There is none until ``prepare`` has seen all of the training photos."""
+        return Inventory.of(self.settings["inventory"]) if "inventory" in self.settings else None
+
+    def __call__(self, pixels: list[Tensor]) -> list[Extracted]:
+        output = self.run(pixels)
+        vectors = map(packed, unit_vectors(output).numpy())
+        return [
+            each._replace(vector=x, triplets=self.inventory.ranked(x) if self.inventory else None)
+            for each, x in zip(self.grids(output), vectors, strict=True)
+        ]
 
 
 class Detector(_HubExtractor):

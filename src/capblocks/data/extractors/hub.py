@@ -66,10 +66,13 @@ def load(
                 "the model was trained on; restore them, or prepare and train again"
             )
         model = _whole(getattr(transformers, auto_class), folder, name, unused="pooler")
-    model = getattr(model, "vision_model", model).eval()
-    if "pixel_values" not in inspect.signature(model.forward).parameters:
+    if "pixel_values" not in inspect.signature(vision_part(model).forward).parameters:
         raise InputError(f"{name} is not a vision model")
-    return model, pixels
+    return model.eval(), pixels
+
+
+def vision_part(model: Any) -> Any:
+    return getattr(model, "vision_model", model)
 
 
 def load_image_text(name: str, progress: bool, hub: dict[str, Any]) -> tuple[Any, Any, Any]:

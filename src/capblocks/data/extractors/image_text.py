@@ -19,6 +19,7 @@ from capblocks.hardware import Precision, autocast, backbone_precision, photos_a
 # COCO's training photos fit, in about 400 MB. Sampled captions seldom come again after long.
 _PHOTOS_KEPT, _TEXTS_KEPT = 2**17, 2**15
 _TEXTS_A_PHOTO = 4  # about as much work
+_USUAL_SCALE = 100.0
 # These read a text's vector at the last place, and learnt from padded, unmasked, lower-case texts.
 _SIGLIP_FAMILY = "siglip", "siglip2"
 
@@ -39,6 +40,12 @@ class ImageTextModel:
         self.batch_size = batch_size or photos_at_once(self.device)
         self.model, self.processor, self.tokenizer = load_image_text(name, False, hub)
         self._photos, self._texts = _Recent(_PHOTOS_KEPT), _Recent(_TEXTS_KEPT)
+
+    @property
+    def scale(self) -> float:
+        """From a cosine to the model's logit."""
+        logarithm = getattr(self.model, "logit_scale", None)
+        return _USUAL_SCALE if logarithm is None else logarithm.exp().item()
 
     def texts(self, texts: Sequence[str]) -> Tensor:
         """``[N, D]``."""
@@ -99,7 +106,12 @@ class ImageTextModel:
                 self.model.to(self.device)
         with autocast(self.device, self.precision):
             output = embed(**{name: x.to(self.model.device) for name, x in inputs.items()})
-        return F.normalize(output.pooler_output.float(), dim=-1).cpu()
+        return unit_vectors(output)
+
+
+def unit_vectors(output: Any) -> Tensor:
+    """From what ``get_image_features`` or ``get_text_features`` returns."""
+    return F.normalize(output.pooler_output.float(), dim=-1).cpu()
 
 
 def _identified(photo: Any) -> tuple[Hashable, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from capblocks.data.extractors.backbones import Detector, GridBackbone
+from capblocks.data.extractors.backbones import Detector, GridBackbone, SceneGraphRanker
 from capblocks.data.extractors.hub import hub_settings
 from capblocks.data.extractors.protocol import (
     TOP_TRIPLETS,
@@ -34,6 +34,10 @@ _NOTHING = Extracted(np.empty((0, 0), np.float16))
 def extractor_settings(name: str, precision: str, progress: bool) -> Source:
     """The settings for a Hub name, a local model folder, or the built-in ``shapes``."""
     return {"kind": "shapes"} if name == "shapes" else hub_settings(name, precision, progress)
+
+
+def ranker_settings(name: str, precision: str, progress: bool) -> Source:
+    return hub_settings(name, precision, progress) | {"kind": "scene-graphs"}
 
 
 def finds_objects(settings: Source) -> bool:
@@ -61,8 +65,8 @@ class PhotoPipeline:
         self.batch_size = batch_size or photos_at_once(self.device)
         self.gives_triplets = triplets is not None
         # Features come from the first of these, and triplets from the last.
-        sources = [features] if triplets == features else [features, triplets]
-        self.extractors = [self._build(source) for source in sources if source is not None]
+        sources = [triplets] if _serves_both(features, triplets) else [features, triplets]
+        self.extractors = [self._build(x) for x in sources if x is not None]
 
     def _build(self, source: Source | SceneGraphGenerator) -> Extractor:
         if callable(source):
@@ -72,6 +76,8 @@ class PhotoPipeline:
                 return GridBackbone(source, self.device, self.progress, self.hub)
             case "detector":
                 return Detector(source, self.device, self.progress, self.hub)
+            case "scene-graphs":
+                return SceneGraphRanker(source, self.device, self.progress, self.hub)
             case "shapes":
                 return ShapeFinder()
         raise InputError(f"unknown kind of extractor in {source}; upgrade capblocks")
@@ -90,11 +96,18 @@ class PhotoPipeline:
                     if not np.isfinite(regions.features).all():
                         name = photo_name(photos[start + number])
                         raise InputError(f"{name}: the features aren't finite in float16")
-                    yield regions._replace(triplets=graph.triplets if self.gives_triplets else None)
+                    triplets = graph.triplets if self.gives_triplets else None
+                    yield regions._replace(triplets=triplets, vector=graph.vector)
 
     def _read(self, photo: Photo) -> list[Any]:
         opened = open_photo(photo)
         return [extractor.read(opened) for extractor in self.extractors]
+
+
+def _serves_both(features: Source | None, triplets: Any) -> bool:
+    if features and isinstance(triplets, dict) and triplets["kind"] == "scene-graphs":
+        return features.items() <= (triplets | {"kind": "grid"}).items()
+    return triplets == features
 
 
 class _Generator:

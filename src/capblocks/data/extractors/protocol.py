@@ -20,6 +20,8 @@ class Extracted(NamedTuple):
     """``[N, 4]``: left, top, right, bottom. Our extractors give fractions of the photo's size."""
     labels: Sequence[str] | None = None
     triplets: Sequence[Triplet] | None = None
+    vector: str | None = None
+    """The photo's embedding as text, from which its triplets are ranked."""
 
 
 class Extractor(Protocol):
