@@ -78,9 +78,6 @@ def setups(rows):
         found = lines.setdefault(f"{machine(row)}: {software}", {})
         if "captions" in facts:
             found.setdefault("captions", facts["captions"])
-        if "matmul_ceiling" in facts:
-            ceiling = f"a matmul ceiling of {facts['matmul_ceiling'] / 1e9:,.0f} GFLOP/s"
-            found.setdefault(row["dtype"], f"{ceiling} in {row['dtype']}")
     return "\n".join(f"- {'; '.join([line, *more.values()])}." for line, more in lines.items())
 
 

@@ -24,7 +24,10 @@ Tokenizer = Annotated[
     Literal["auto", "ptb", "unicode", "spaces"] | None,
     Option(help="How captions are cut for scoring. By default, as suits their script."),
 ]
-Photos = Annotated[Path | None, Option(help="The folder or dataset of photos, for the judge.")]
+Photos = Annotated[
+    Path | None,
+    Option("--photos", "--images", help="The folder or dataset of photos, for the judge."),
+]
 Judge = Annotated[
     str | None,
     Option(help="A CLIP-like model's name or folder.  [default: google/siglip-base-patch16-224]"),

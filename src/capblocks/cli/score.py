@@ -67,10 +67,9 @@ def score(
     if corpus:
         options["corpus"] = _captions_of(read_captions(corpus, columns))
     if photos:
-        scored = [image for image in images if image.id in ours or image.id in (theirs or ())]
-        options["photos"] = dict(
-            zip((x.id for x in scored), photos_of(scored, photos), strict=True)
-        )
+        rows = [n for n, x in enumerate(images) if x.id in ours or x.id in (theirs or ())]
+        found = zip(rows, photos_of(images, rows, photos), strict=True)
+        options["photos"] = {images[row].id: photo for row, photo in found}
         options["judge"] = metrics.ImageTextScore(judge or DEFAULT_JUDGE, device=device)
 
     with _naming(f"can't score {results}" + (f" with --corpus {corpus}" if corpus else "")):
@@ -80,8 +79,8 @@ def score(
         with _naming(f"can't compare {results} with {against}"):
             differences = metrics.compare(scores, metrics.score(truths, theirs, **options))
     if per_image:
-        rows = [{"image_id": image, **row} for image, row in scores.per_image.items()]
-        write_rows(per_image, per_image_scores, rows)
+        each = [{"image_id": image, **row} for image, row in scores.per_image.items()]
+        write_rows(per_image, per_image_scores, each)
     print_scores(scores, as_json, differences)
 
 

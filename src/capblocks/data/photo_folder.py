@@ -4,11 +4,14 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from capblocks.data.catalogue import Catalogue, name_of
+from capblocks.data.examples import Examples, example_at
 from capblocks.data.names import Name
-from capblocks.data.readers import CaptionedImage, read_captions
-from capblocks.data.readers.captions.arrow import is_dataset
+from capblocks.data.prepared import Split
+from capblocks.data.readers import CaptionedImage
+from capblocks.data.readers.captions.arrow import is_dataset, photos_in
 from capblocks.data.readers.files import files_under
 from capblocks.data.readers.keys import is_photo_name
 from capblocks.data.readers.photos import Photo
@@ -48,18 +51,26 @@ def _photos_under(folder: Path, progress: bool) -> list[Path]:
     return photos
 
 
-def photos_of(images: Sequence[CaptionedImage], source: Path) -> list[Photo]:
-    """These images' photos, from a folder of them or from a dataset that holds them."""
-    if not (source.exists() and is_dataset(source)):
-        return [*locate_photos(source, Catalogue(images))]
-    held = Catalogue(read_captions(source))
-    photos = []
-    for image in images:
-        row = held.find(name_of(image), source)
-        if row is None or (photo := held.images[row].photo) is None:
-            raise InputError(f"{source} has no photo for {name_of(image)}")
-        photos.append(photo)
-    return photos
+def photos_of(images: Sequence[CaptionedImage], rows: Sequence[int], source: Any) -> list[Photo]:
+    """The photos of some of these images, from a folder or from a dataset that holds them."""
+    if not (held := photos_in(source) if is_dataset(source) else {}):
+        return [*locate_photos(Path(source), Catalogue(images, wanted=rows))]
+    names = [name_of(images[row]) for row in rows]
+    if lacking := [name for name in names if name not in held]:
+        raise InputError(f"the dataset has no photo for {lacking[0]}")
+    return [held[name] for name in names]
+
+
+def photos_of_examples(examples: Examples, source: Any) -> list[tuple[Any, Photo]]:
+    """Each example's id and photo. In a user's own dataset, the id is the photo's name."""
+    if isinstance(examples, Split):
+        records, rows = examples.dataset.records, examples.rows
+        images = [CaptionedImage(r["id"], r["file_name"], (), None) for r in records]
+    else:
+        rows = list(range(len(examples)))
+        ids: list[Any] = [example_at(examples, row).id for row in rows]
+        images = [CaptionedImage(image, None, (), None) for image in ids]
+    return list(zip((images[row].id for row in rows), photos_of(images, rows, source), strict=True))
 
 
 def locate_photos(folder: Path, catalogue: Catalogue) -> list[Path]:

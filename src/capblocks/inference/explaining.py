@@ -10,14 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capblocks.data.catalogue import Catalogue, name_of
-from capblocks.data.examples import Example, Examples, example_at, region_width
-from capblocks.data.photo_folder import locate_photos
-from capblocks.data.prepared import PreparedDataset, Split
-from capblocks.data.readers import CaptionedImage, read_captions
-from capblocks.data.readers.captions.arrow import is_dataset, photos_in
+from capblocks.data.catalogue import name_of
+from capblocks.data.examples import Example, Examples, region_width
+from capblocks.data.photo_folder import photos_of_examples
+from capblocks.data.prepared import PreparedDataset
+from capblocks.data.readers import read_captions
 from capblocks.data.readers.photos import Photo
-from capblocks.errors import InputError
 from capblocks.inference.batches import BatchDecoder
 from capblocks.inference.decoding import Decoding
 from capblocks.inference.explanation import Explanation
@@ -81,7 +79,7 @@ def explain_split(
     """
     options, model = Decoding(**decoding), load_model(model, device, model_class)
     examples = open_split(model, data, split)
-    photos = {} if images is None else _photos(examples, images)
+    photos = {} if images is None else dict(photos_of_examples(examples, images))
     return _explained(model, captioned_examples(model, examples, progress), options, photos)
 
 
@@ -147,20 +145,3 @@ def _references(
     if not any(known.values()):
         warnings.warn(f"{file} has no captions for any of these photos", stacklevel=3)
     return dict(known)
-
-
-def _photos(examples: Examples, source: Any) -> dict[Any, Photo]:
-    if isinstance(examples, Split):
-        records, rows = examples.dataset.records, examples.rows
-        images = [CaptionedImage(r["id"], r["file_name"], (), None) for r in records]
-    else:
-        rows = list(range(len(examples)))
-        ids: list[Any] = [example_at(examples, row).id for row in rows]
-        images = [CaptionedImage(image, None, (), None) for image in ids]
-    held = photos_in(source) if is_dataset(source) else {}
-    if held and (lacking := [name_of(images[r]) for r in rows if name_of(images[r]) not in held]):
-        raise InputError(f"the dataset has no photo for {lacking[0]}")
-    if held:
-        return {images[row].id: held[name_of(images[row])] for row in rows}
-    found = locate_photos(Path(source), Catalogue(images, wanted=rows))
-    return {images[row].id: photo for row, photo in zip(rows, found, strict=True)}

@@ -10,9 +10,7 @@ import torch
 from torch import nn
 
 from capblocks.data.examples import caption_texts, example_at
-from capblocks.data.photo_folder import photos_of
-from capblocks.data.prepared import Split
-from capblocks.data.readers import CaptionedImage
+from capblocks.data.photo_folder import photos_of_examples
 from capblocks.errors import InputError
 from capblocks.metrics import CiderD
 from capblocks.rewards.cider import CiderDReward
@@ -57,18 +55,11 @@ def _references(corpus: Corpus) -> list[list[str]]:
 def _photos(corpus: Corpus, photos: Any) -> Any:
     if photos is None:
         raise InputError("this reward looks at the training photos; say where they are (--photos)")
-    if not isinstance(photos, str | Path):
-        if len(photos) != len(corpus):
-            raise InputError(
-                f"there are {len(corpus):,} training images and {len(photos):,} photos"
-            )
-        return photos
-    if isinstance(split := corpus.examples, Split):
-        records = (split.dataset.records[row] for row in split.rows)
-        names = [(record["id"], record["file_name"]) for record in records]
-    else:
-        names = [(example_at(split, index).id, None) for index in range(len(corpus))]
-    return photos_of([CaptionedImage(*name, (), None) for name in names], Path(photos))
+    if isinstance(photos, str | Path):
+        return [photo for _, photo in photos_of_examples(corpus.examples, photos)]
+    if len(photos) != len(corpus):
+        raise InputError(f"there are {len(corpus):,} training images and {len(photos):,} photos")
+    return photos
 
 
 def reward_identity(
