@@ -51,5 +51,7 @@ GRAPHED = [
     *HEADLINE[:5],
     ("aoanet-beam5-one-image", models.aoanet_beam5_one_image),
     ("up-down-xe", models.up_down_xe),
+    ("triton-against-compiled", blocks.triton_against_compiled),
+    ("triton-against-compiled", partial(blocks.triton_against_compiled, regions=100)),
 ]
 ALL += [(f"{name}-cuda-graph", build, {"graphed": True}) for name, build in GRAPHED]

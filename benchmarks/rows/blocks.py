@@ -58,7 +58,7 @@ def over_a_caption(w, block, features, mask):
 
     def ours():
         memory = block.prepare(features, mask)
-        with capblocks.recurrence():
+        with capblocks.recurrence(features):
             return [block.attend(query, memory).output for query in queries]
 
     return queries, ours

@@ -37,7 +37,7 @@ def compiled(monkeypatch):
 def test_every_exported_block_loss_and_reward_has_a_case():
     exported = {name: getattr(capblocks, name) for name in capblocks.__all__}
     modules = {n for n, x in exported.items() if isinstance(x, type) and issubclass(x, nn.Module)}
-    modules -= {"Ensemble", "Attention"}  # a wrapper of models, and an abstract class
+    modules -= {"Ensemble", "TextReward", "Attention"}  # two wrappers, and an abstract class
     assert CASES.keys() == modules | {"sigsoftmax"}
     assert SLOW_TO_COMPILE.issubset(CASES)
     for name in modules:

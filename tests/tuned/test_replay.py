@@ -5,11 +5,13 @@ from functools import partial
 
 import pytest
 import torch
+from torch.overrides import has_torch_function
 
 from capblocks import CiderDReward, CudaGraphed, greedy, sample
 from capblocks.ops.trees import select
 from capblocks.tokens import EOS
 from capblocks.tuned import Replayed
+from capblocks.tuned.matching import gaps, same_changes
 from capblocks.tuned.recording import Recorder
 from tests.decoding.toy import DECODERS, MODELS, Toy, tiny_inputs, tiny_model, toy_images
 from tests.tuned.tape import NEEDS_CUDA, TapeRecorder
@@ -171,3 +173,21 @@ def test_a_graph_that_leaves_no_room_for_an_eager_step_is_given_up(replaying_dev
     with pytest.warns(UserWarning, match="too little of the GPU's memory"):
         assert [graphed(x).item() for _ in range(4)] == [-1] * 4
     assert not graphed.graphs
+
+
+def test_a_gap_that_two_replays_also_have_is_rounding():
+    before, replayed, eager = ([torch.full((4,), x)] for x in (0.0, 1.1, 1.0))
+    assert not same_changes(before, replayed, eager, gaps(replayed, replayed))
+    assert same_changes(before, replayed, eager, gaps(replayed, [torch.full((4,), 1.05)]))
+    assert not same_changes(before, replayed, eager, gaps(replayed, [torch.full((4,), 1.09)]))
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=NEEDS_CUDA)])
+def test_on_a_gpu_functions_are_tuned_only_for_a_graph(device):
+    model, images, tuned = Toy().to(device), toy_images(2).to(device), []
+    model.head.register_forward_hook(lambda _, x, y: tuned.append(has_torch_function(x)))
+    greedy(model, images)
+    assert set(tuned) == {False}
+    tuned.clear()
+    trusted(CudaGraphed(partial(greedy, model)), images)
+    assert set(tuned) == {True}

@@ -1,5 +1,6 @@
 """How much tensor memory a call needs."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -19,6 +20,7 @@ def peak_memory(function: Callable[[], object], device: torch.device | str) -> i
     device = torch.device(device)
     if device.type != "cuda":
         return _cpu_peak(function)
+    gc.collect()  # older tensors that were freed during the call would hide its own
     torch.cuda.synchronize(device)
     torch.cuda.reset_peak_memory_stats(device)
     start = torch.cuda.memory_allocated(device)

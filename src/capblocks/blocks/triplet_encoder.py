@@ -123,7 +123,7 @@ class TripletEncoder(nn.Module):
 def _last_hidden(lstm: nn.LSTMCell, sequence: Tensor, mask: Tensor) -> Tensor:
     """An LSTM's output after the real entries of ``[B, N, D]``; zeros if there are none."""
     hidden = cell = zero_state(lstm, sequence, sequence.shape[0], lstm.hidden_size)
-    with recurrence():
+    with recurrence(sequence):
         for x, real in zip(sequence.unbind(1), mask[..., None].unbind(1), strict=True):
             after = lstm(x, (hidden, cell))
             hidden, cell = after[0].where(real, hidden), after[1].where(real, cell)

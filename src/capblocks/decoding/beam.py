@@ -60,7 +60,7 @@ def beam_search(
         raise ValueError(f"n_best must be from 1 to beams, got {n_best} with beams={beams}")
     check_length_penalty(length_penalty)
     step = attentive_step(model) if return_attention else None
-    with recurrence():
+    with recurrence(inputs):
         memory = model.encode(inputs)
         found = _search(model, memory, Trellis(beams, n_best, length_penalty, rules))
         if step is None:

@@ -123,7 +123,7 @@ def _generate(
     return_attention: bool,
 ) -> Decoded:
     step = attentive_step(model) if return_attention else model.step
-    with recurrence():
+    with recurrence(inputs):
         memory = model.encode(inputs)
         state, anchor = model.start(memory, groups), leading_tensor(memory)
         tokens = torch.full((anchor.shape[0], groups), rules.bos, device=anchor.device)

@@ -57,7 +57,7 @@ def teacher_force(
     if is_number and not 0 <= scheduled_sampling <= 1:
         raise ValueError(f"scheduled_sampling must be between 0 and 1, got {scheduled_sampling}")
     feeds_itself = not is_number or scheduled_sampling > 0
-    with recurrence():
+    with recurrence(captions):
         memory = model.encode(inputs)
         check_shape("captions", captions, leading_tensor(memory).shape[0], "G", "T")
         mask = caption_mask(captions, eos=eos, pad=pad)

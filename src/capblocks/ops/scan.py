@@ -21,7 +21,7 @@ def scan(step: Step, tokens: Tensor, state: Any, memory: Any, mask: Tensor | Non
     rows, length, lengths = Rows(tokens), tokens.shape[-1], None
     if mask is not None and reads_values(tokens) and mask.any():
         lengths = (mask * torch.arange(1, length + 1, device=mask.device)).amax(-1)
-    with recurrence():
+    with recurrence(tokens):
         for t in range(length if lengths is None else int(lengths.max())):
             if lengths is not None:
                 carried = state, tokens, lengths

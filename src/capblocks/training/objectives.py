@@ -154,7 +154,7 @@ class SelfCriticalObjective(nn.Module):
         self.temperature, self.dropout = temperature, dropout
 
     def forward(self, inputs: Any, captions: Any, image_index: Tensor) -> dict[str, Tensor]:
-        with recurrence():  # so that both passes use the same prepared weights
+        with recurrence(inputs):  # so that both passes use the same prepared weights
             with nullcontext() if self.dropout else evaluating(self.model):
                 drawn = sample(
                     self.model,

@@ -11,6 +11,7 @@ from torch.autograd.forward_ad import unpack_dual
 from capblocks.tuned import private
 
 _is_static = ContextVar("is_static", default=False)
+will_replay = ContextVar("will_replay", default=False)
 
 
 @contextmanager
@@ -36,6 +37,11 @@ def reads_values(tensor: Tensor) -> bool:
     Reading one would make a GPU wait, and would break a compiled or recorded graph.
     """
     return is_cpu_path(tensor) and is_eager(tensor)
+
+
+def waits_for_python(tensors: list[Tensor]) -> bool:
+    """Whether these are on a GPU and no graph will replay the work, so Python's time decides."""
+    return any(x.is_cuda for x in tensors) and not will_replay.get()
 
 
 def fuses_attention(query: Tensor) -> bool:

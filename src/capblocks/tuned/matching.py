@@ -10,6 +10,7 @@ from capblocks.tuned.trees import pytree
 # nothing but rounding. So a tensor may be off by this share of its change, and this share of all
 # elements may lie in tensors that are further off.
 _TOLERANCE = 0.02
+_NOISE_MARGIN = 3
 
 
 def same_results(replayed: Any, eager: Any) -> bool:
@@ -26,11 +27,17 @@ def same_results(replayed: Any, eager: Any) -> bool:
     return structure == expected and all(map(same, ones, others))
 
 
-def same_changes(before: list[Tensor], replayed: list[Tensor], eager: list[Tensor]) -> Any:
-    def is_off(was: Tensor, one: Tensor, other: Tensor) -> Tensor:
-        was, one, other = was.double(), one.double(), other.double()
-        return ~((one - other).norm() <= _TOLERANCE * (other - was).norm()) * was.numel()
+def gaps(ones: list[Tensor], others: list[Tensor]) -> list[Tensor]:
+    return [(one.double() - other.double()).norm() for one, other in zip(ones, others, strict=True)]
 
-    return sum(map(is_off, before, replayed, eager)) <= _TOLERANCE * sum(
-        tensor.numel() for tensor in before
+
+def same_changes(
+    before: list[Tensor], replayed: list[Tensor], eager: list[Tensor], noise: list[Tensor]
+) -> Any:
+    """``noise`` holds the gaps between two replays, which only rounding can have caused."""
+    measures = zip(before, gaps(replayed, eager), gaps(eager, before), noise, strict=True)
+    off = (
+        ~(error <= _TOLERANCE * change + _NOISE_MARGIN * chance) * tensor.numel()
+        for tensor, error, change, chance in measures
     )
+    return sum(off) <= _TOLERANCE * sum(tensor.numel() for tensor in before)

@@ -1,7 +1,7 @@
 """Turning the tuned paths on, for any model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -11,10 +11,12 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
 from capblocks.tuned.cells import gru_cell, lstm_cell
+from capblocks.tuned.conditions import waits_for_python
 from capblocks.tuned.dropout import dropout
 from capblocks.tuned.linear import linear
 from capblocks.tuned.lookup import embedding
 from capblocks.tuned.sharing import Store, open_store
+from capblocks.tuned.trees import tensors_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,7 +36,7 @@ _BACKWARD = {torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad
 
 
 @contextmanager
-def recurrence() -> Iterator[None]:
+def recurrence(inputs: Any = None) -> Iterator[None]:
     """Mark a loop whose steps use the same weights and the same per-image tensors.
 
     Inside it, and in this thread alone, PyTorch's linear layers, embeddings, dropout and recurrent
@@ -46,6 +48,10 @@ def recurrence() -> Iterator[None]:
     Weights may change inside it, except from another thread or through memory that was handed out
     earlier, as to NumPy. ``nn.TransformerEncoder`` computes there as it does in training, so its
     outputs at the padding aren't zeroed.
+
+    Args:
+        inputs: Any of the loop's tensors. If they are on a GPU, PyTorch's functions are left alone
+            unless the loop is being recorded as a graph, since Python's time is what counts there.
 
     Example:
         >>> layer, x = torch.nn.Linear(8, 8), torch.randn(2, 8)
@@ -59,7 +65,7 @@ def recurrence() -> Iterator[None]:
         return
     token = open_store.set(store := Store())
     try:
-        with _Tuning(store):
+        with nullcontext() if waits_for_python(tensors_of(inputs)) else _Tuning(store):
             yield
     finally:
         open_store.reset(token)

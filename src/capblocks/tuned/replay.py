@@ -3,7 +3,8 @@
 import random
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from capblocks.tuned.matching import same_changes, same_results
+from capblocks.tuned.conditions import will_replay
+from capblocks.tuned.matching import gaps, same_changes, same_results
 from capblocks.tuned.recording import Recorder, Recording
 from capblocks.tuned.trees import map_tensors, pytree, tensors_of
 
@@ -84,7 +86,7 @@ class Replayed(Generic[Result]):
             if shape.recording and shape.is_trusted:
                 return _replay(shape.recording, inputs)
             shape.calls += 1
-            with self._recorder.own_stream():
+            with self._recorder.own_stream(), _as_for_a_graph():
                 if shape.recording:
                     return self._compare(shape, shape.recording, inputs)
                 return self._record(shape, inputs) if shape.calls > 1 else self._eager(inputs)
@@ -144,11 +146,16 @@ class Replayed(Generic[Result]):
         """Replay, go back, and call the function, whose result is the one that counts."""
         state = self._state()
         before, draws = [*map(Tensor.clone, state)], self._recorder.generator.get_state()
-        replayed, after = _replay(recording, inputs), [*map(Tensor.clone, state)]
-        map_tensors(Tensor.copy_, state, before)
-        self._recorder.generator.set_state(draws)
-        result = self._eager(inputs)
-        if same_results(replayed, result) and same_changes(before, after, state):
+
+        def replay_and_go_back() -> tuple[Any, list[Tensor]]:
+            outcome = _replay(recording, inputs), [*map(Tensor.clone, state)]
+            map_tensors(Tensor.copy_, state, before)
+            self._recorder.generator.set_state(draws)
+            return outcome
+
+        noise = gaps(replay_and_go_back()[1], (outcome := replay_and_go_back())[1])
+        (replayed, after), result = outcome, self._eager(inputs)
+        if same_results(replayed, result) and same_changes(before, after, state, noise):
             shape.has_matched = shape.is_trusted = True
         elif shape.has_matched:
             shape.recording, shape.has_matched = None, False
@@ -160,6 +167,15 @@ class Replayed(Generic[Result]):
         """From now on run the function as it is, and warn of this reason."""
         self.refusal, self._shapes, self._recorder = reason, {}, None
         warnings.warn(f"{self.name} runs without CUDA graphs, and slower: {reason}", stacklevel=1)
+
+
+@contextmanager
+def _as_for_a_graph() -> Iterator[None]:
+    token = will_replay.set(True)
+    try:
+        yield
+    finally:
+        will_replay.reset(token)
 
 
 def _described(argument: Any) -> Hashable:
