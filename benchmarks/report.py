@@ -30,8 +30,9 @@ def table(header, lines):
 
 def machine(row):
     facts = row["environment"]
-    cores = f", {facts['threads']} cores, {facts['cpu_capability']}"
-    return facts["hardware"] + cores * (row["device"] == "cpu")
+    if row["device"] != "cpu":
+        return facts["hardware"]
+    return f"{facts['hardware']}, {facts['threads']} cores, {facts['cpu_capability']}"
 
 
 def by_machine(rows, header, labels, cell):
