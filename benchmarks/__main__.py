@@ -67,7 +67,8 @@ def _counts(chosen, options):
     def job(name, build, sizes):
         row = launches_row(name, build, sizes)
         line = "{kernels:6,} kernels {syncs:4} waits".format_map
-        print(f"{name:30}{line(row)}    baseline {line(row['baseline'])}", flush=True)
+        others = "".join(f"    {side} {line(row[side])}" for side in ("eager", "baseline"))
+        print(f"{name:30}{line(row)}{others}", flush=True)
         for kind in ("kernels", "syncs") * options.by_operation:
             ours, theirs = (side[f"{kind}_by_operation"] for side in (row, row["baseline"]))
             for operation, count in ours.items():

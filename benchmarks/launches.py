@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from benchmarks.pretend_gpu import CUDA_ONLY, FUSED, pretending
 from benchmarks.workload import Workload
+from capblocks.tuned.conditions import as_for_a_graph
 
 COUNTED = "aoanet-xe", "aoanet-scst", "aoanet-beam5", "context-aware-xe"
 COUNTED += *(f"{name}-other-sizes" for name in COUNTED), "up-down-xe"
@@ -100,10 +101,19 @@ def count(function):
     return launches
 
 
-def launches_row(name, build, sizes, sides=("ours", "baseline")):
-    """A row's counts, in bfloat16 at 20 words and without the optimiser."""
+def launches_row(name, build, sizes, sides=("ours", "eager", "baseline")):
+    """A row's counts, in bfloat16 at 20 words and without the optimiser.
+
+    Ours are those that a graph would hold, and ``eager`` those of a loop that isn't replayed.
+    """
     torch.manual_seed(0)
     cpu = torch.device("cpu")
     contest = build(Workload(cpu, torch.bfloat16, words=WORDS, optimize=False, **sizes))
-    counts = {side: count(getattr(contest, side)).summary() for side in sides}
+
+    def graphed():
+        with as_for_a_graph():
+            contest.ours()
+
+    functions = {"ours": graphed, "eager": contest.ours, "baseline": contest.baseline}
+    counts = {side: count(functions[side]).summary() for side in sides}
     return {"name": name, **counts.pop("ours"), **counts}

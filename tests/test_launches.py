@@ -19,3 +19,8 @@ def test_a_step_launches_few_kernels_and_never_waits(row):
     counts = launches_row(*row, sides=["ours"])
     assert counts["syncs_by_operation"] == {}
     assert counts["kernels"] <= MOST_KERNELS[row[0].removesuffix("-other-sizes")]
+
+
+def test_a_step_that_is_not_replayed_never_waits_either():
+    (row,) = (row for row in ROWS if row[0] == "aoanet-scst")
+    assert launches_row(*row, sides=["ours", "eager"])["eager"]["syncs_by_operation"] == {}

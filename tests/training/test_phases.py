@@ -119,7 +119,7 @@ def test_divergence_stops_the_run_and_names_the_rate(data, tmp_path, phase):
         ({"alpha": float("nan")}, "alpha must be a finite number"),
         ({"alpha": 2}, "alpha must be at most 1, got 2"),
         ({"beams": 0}, "beams must be at least 1"),
-        ({"reward": "bleu"}, "reward must be 'cider' or 'multi-modal'"),
+        ({"reward": "bleu"}, "reward must be 'cider', 'multi-modal' or 'image-text'"),
         ({"samples": 1}, "at least 2"),
         ({"temperature": 0}, "temperature must be above 0"),
         ({"tensorboard": "yes"}, "tensorboard must be true or false"),

@@ -1,7 +1,7 @@
 """When the tuned paths may run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import torch
@@ -11,7 +11,21 @@ from torch.autograd.forward_ad import unpack_dual
 from capblocks.tuned import private
 
 _is_static = ContextVar("is_static", default=False)
-will_replay = ContextVar("will_replay", default=False)
+_will_replay = ContextVar("will_replay", default=False)
+
+
+@contextmanager
+def _setting(flag: ContextVar[bool]) -> Iterator[None]:
+    token = flag.set(True)
+    try:
+        yield
+    finally:
+        flag.reset(token)
+
+
+def as_for_a_graph() -> AbstractContextManager[None]:
+    """Do the work as a graph will hold it, where kernels count and Python's time doesn't."""
+    return _setting(_will_replay)
 
 
 @contextmanager
@@ -20,11 +34,8 @@ def static_shapes() -> Iterator[None]:
 
     It is for testing that path without a GPU.
     """
-    token = _is_static.set(True)
-    try:
+    with _setting(_is_static):
         yield
-    finally:
-        _is_static.reset(token)
 
 
 def is_cpu_path(tensor: Tensor) -> bool:
@@ -41,7 +52,7 @@ def reads_values(tensor: Tensor) -> bool:
 
 def waits_for_python(tensors: list[Tensor]) -> bool:
     """Whether these are on a GPU and no graph will replay the work, so Python's time decides."""
-    return any(x.is_cuda for x in tensors) and not will_replay.get()
+    return any(x.is_cuda for x in tensors) and not _will_replay.get()
 
 
 def fuses_attention(query: Tensor) -> bool:

@@ -3,8 +3,7 @@
 import random
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from capblocks.tuned.conditions import will_replay
+from capblocks.tuned.conditions import as_for_a_graph
 from capblocks.tuned.matching import gaps, same_changes, same_results
 from capblocks.tuned.recording import Recorder, Recording
 from capblocks.tuned.trees import map_tensors, pytree, tensors_of
@@ -86,7 +85,7 @@ class Replayed(Generic[Result]):
             if shape.recording and shape.is_trusted:
                 return _replay(shape.recording, inputs)
             shape.calls += 1
-            with self._recorder.own_stream(), _as_for_a_graph():
+            with self._recorder.own_stream(), as_for_a_graph():
                 if shape.recording:
                     return self._compare(shape, shape.recording, inputs)
                 return self._record(shape, inputs) if shape.calls > 1 else self._eager(inputs)
@@ -167,15 +166,6 @@ class Replayed(Generic[Result]):
         """From now on run the function as it is, and warn of this reason."""
         self.refusal, self._shapes, self._recorder = reason, {}, None
         warnings.warn(f"{self.name} runs without CUDA graphs, and slower: {reason}", stacklevel=1)
-
-
-@contextmanager
-def _as_for_a_graph() -> Iterator[None]:
-    token = will_replay.set(True)
-    try:
-        yield
-    finally:
-        will_replay.reset(token)
 
 
 def _described(argument: Any) -> Hashable:
