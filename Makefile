@@ -41,7 +41,7 @@ gpu:
 $(GPU_STAGES): export PYTHONPATH := $(CURDIR)/src
 TIME = $(PYTHON) -m benchmarks --device cuda --seconds 0.5 --json $(RESULTS)/$@.json
 HEADLINE := aoanet-xe aoanet-scst aoanet-beam5
-PAIRS := context-aware-xe relation-attention triton-against-compiled
+PAIRS := context-aware-xe relation-attention triton-against-compiled triton-against-compiled-cuda-graph
 
 gpu-headline:
 	$(TIME) $(HEADLINE) $(HEADLINE:%=%-cuda-graph)

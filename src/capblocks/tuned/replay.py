@@ -142,7 +142,7 @@ class Replayed(Generic[Result]):
         return [tensor.detach() for tensor in (self.changes() if self.changes else ())]
 
     def _compare(self, shape: _Shape, recording: Recording, inputs: Any) -> Result:
-        """Replay, go back, and call the function, whose result is the one that counts."""
+        """Replay twice, going back each time, and call the function, whose result counts."""
         state = self._state()
         before, draws = [*map(Tensor.clone, state)], self._recorder.generator.get_state()
 
@@ -152,8 +152,9 @@ class Replayed(Generic[Result]):
             self._recorder.generator.set_state(draws)
             return outcome
 
-        noise = gaps(replay_and_go_back()[1], (outcome := replay_and_go_back())[1])
-        (replayed, after), result = outcome, self._eager(inputs)
+        replayed, after = replay_and_go_back()
+        noise = gaps(after, replay_and_go_back()[1])
+        result = self._eager(inputs)
         if same_results(replayed, result) and same_changes(before, after, state, noise):
             shape.has_matched = shape.is_trusted = True
         elif shape.has_matched:
